@@ -1,0 +1,1 @@
+"""The pipeline: look up, schedule, pack, admit, send, store."""

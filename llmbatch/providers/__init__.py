@@ -1,0 +1,1 @@
+"""Talking to servers: HTTP, wire formats, prices, and what each failure means."""

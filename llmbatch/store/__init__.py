@@ -1,0 +1,1 @@
+"""What is kept on disk: jobs, answers, the ledger, and the worklist of a running job."""
