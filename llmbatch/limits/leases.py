@@ -1,7 +1,7 @@
 """The words that admission is conducted in."""
 
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import Enum, IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 
@@ -29,18 +29,33 @@ class Demand(NamedTuple):
     output_cap: int | None
 
 
+class Unit(IntEnum):
+    """What a limit counts."""
+
+    REQUESTS = 0
+    TOKENS = 1
+    INPUT_TOKENS = 2
+    OUTPUT_TOKENS = 3
+
+
+Amounts = tuple[float, float, float, float]  # indexed by Unit
+NOTHING: Amounts = (0, 0, 0, 0)
+
+
 @dataclass(slots=True)
 class Lease:
     """Room for one attempt, granted by a governor."""
 
     demand: Demand
     granted_at: float
+    cost: Amounts = NOTHING
+    sent: Amounts = NOTHING  # the cost of every lease up to and including this one
 
 
 class Announcement(NamedTuple):
     """One bucket, as a reply's headers describe it."""
 
-    name: str
+    unit: Unit
     limit: float
     remaining: float
     seconds_to_full: float | None

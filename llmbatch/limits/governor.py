@@ -1,0 +1,137 @@
+"""Decides when the next attempt may go to one model on one server.
+
+Three things must have room: the window of requests in flight, the mirror of each bucket that the
+provider announces, and the pace of each unit that has drawn a 429.
+"""
+
+import math
+
+from llmbatch.limits.concurrency import Concurrency
+from llmbatch.limits.leases import NOTHING, Binds, Demand, Feedback, Lease, Outcome, Unit, Wait
+from llmbatch.limits.mirror import Mirror
+from llmbatch.limits.pace import Pace
+from llmbatch.limits.tokens import TokenEstimate
+
+PACE_OF_ANNOUNCED = 0.99  # an exact pace would be refused whenever the network delayed a request
+BINDS = (Binds.RPM, Binds.TPM, Binds.TPM, Binds.TPM)  # indexed by Unit
+
+
+class Governor:
+    def __init__(self, *, share: float, max_in_flight: int, timeout: float) -> None:
+        self.day_spent_until: float | None = None
+        self._share = share
+        self._concurrency = Concurrency(max_in_flight, timeout)
+        self._estimate = TokenEstimate()
+        self._mirrors: dict[Unit, Mirror] = {}
+        self._paces: dict[Unit, Pace] = {}
+        self._sent = NOTHING
+
+    @property
+    def in_flight(self) -> int:
+        return self._concurrency.in_flight
+
+    @property
+    def window(self) -> int:
+        return self._concurrency.window
+
+    @property
+    def rpm(self) -> float | None:
+        return self._per_minute(Unit.REQUESTS)
+
+    @property
+    def tpm(self) -> float | None:
+        return self._per_minute(Unit.TOKENS) or self._per_minute(Unit.INPUT_TOKENS)
+
+    def tokens(self, demand: Demand) -> float:
+        """What the provider is expected to charge against its token limit."""
+        _, reserved, prompt, output = self._estimate.cost(demand)
+        if mirror := self._mirrors.get(Unit.TOKENS):
+            return reserved * mirror.scale
+        return prompt + output if Unit.OUTPUT_TOKENS in self._mirrors else reserved
+
+    def wait(self, demand: Demand, now: float) -> Wait | None:
+        """None if there is room now."""
+        until, binds = now, Binds.CONCURRENCY
+        concurrency = self._concurrency
+        if concurrency.in_flight >= concurrency.window:
+            until = concurrency.opens_at if concurrency.in_flight == concurrency.window else math.inf
+        if self._mirrors:
+            cost = self._estimate.cost(demand)
+            for unit, mirror in self._mirrors.items():
+                ready_at = mirror.ready_at(cost[unit])
+                if ready_at > until:
+                    until, binds = ready_at, BINDS[unit]
+                    if mirror.daily and ready_at > now and not concurrency.in_flight:
+                        self.day_spent_until = max(ready_at, mirror.full_at)
+        for unit, pace in self._paces.items():
+            if pace.ready_at > until:
+                until, binds = pace.ready_at, BINDS[unit]
+        return Wait(until, binds) if until > now else None
+
+    def grant(self, demand: Demand, now: float) -> Lease:
+        cost, sent = self._estimate.cost(demand), self._sent
+        self._sent = sent = sent[0] + 1, sent[1] + cost[1], sent[2] + cost[2], sent[3] + cost[3]
+        for unit, mirror in self._mirrors.items():
+            mirror.spend(cost[unit], now)
+        for unit, pace in self._paces.items():
+            pace.spend(cost[unit], now)
+        lease = Lease(demand, now, cost, sent)
+        self._concurrency.enter(lease)
+        return lease
+
+    def settle(self, lease: Lease, feedback: Feedback, now: float) -> None:
+        outcome = feedback.outcome
+        if outcome is Outcome.ANSWERED:
+            self._estimate.learn(lease.demand, feedback)
+        for said in feedback.announcements:
+            unit = said.unit
+            mirror = self._mirrors.get(unit)
+            if mirror is None:
+                mirror = self._mirrors[unit] = Mirror(unit, self._share)
+                self._concurrency.vouched = True
+                if self._share < 1:
+                    self._pace(unit, now)
+            mirror.read(said, lease, self._sent[unit], now)
+            if pace := self._paces.get(unit):
+                pace.ceiling = self._ceiling(unit)
+            if mirror.daily and mirror.remaining < lease.cost[unit] * mirror.scale <= mirror.limit:
+                self.day_spent_until = mirror.full_at
+        if outcome is Outcome.THROTTLED:
+            unit = self._culprit(feedback)
+            self._pace(unit, now).refused(lease, lease.cost[unit], feedback.retry_after, now)
+        self._concurrency.leave(lease, outcome, now)
+
+    def restart(self, now: float) -> None:
+        """Ramp up again after an outage."""
+        self._concurrency.restart()
+
+    def _culprit(self, feedback: Feedback) -> Unit:
+        """The limit behind a 429: of those its body allows, the one with the emptiest bucket."""
+        named = feedback.throttled_by
+        suspects = [
+            (mirror.remaining / mirror.limit, unit)
+            for unit, mirror in self._mirrors.items()
+            if named in (None, BINDS[unit]) and not mirror.daily
+        ]
+        if suspects:
+            return min(suspects)[1]
+        return Unit.TOKENS if named is Binds.TPM else Unit.REQUESTS
+
+    def _pace(self, unit: Unit, now: float) -> Pace:
+        if unit not in self._paces:
+            pace = self._paces[unit] = Pace(now - 1)
+            pace._run_sent = self._sent[unit]
+            pace.ceiling = self._ceiling(unit)
+        return self._paces[unit]
+
+    def _ceiling(self, unit: Unit) -> float:
+        mirror = self._mirrors.get(unit)
+        if mirror is None or mirror.daily:
+            return math.inf
+        return mirror.rate / mirror.scale * min(self._share, PACE_OF_ANNOUNCED)
+
+    def _per_minute(self, unit: Unit) -> float | None:
+        mirror, pace = self._mirrors.get(unit), self._paces.get(unit)
+        if mirror and not mirror.daily:
+            return mirror.rate * 60
+        return pace.rate * 60 if pace and pace.rate < math.inf else None

@@ -1,0 +1,76 @@
+"""A copy of a bucket that the provider announces: what it said remained, less what was sent since."""
+
+import math
+
+from llmbatch.limits.leases import Announcement, Lease, Unit
+
+MINUTE, DAY = 60.0, 86_400.0
+MARGIN_SECONDS = 0.1  # of refill are left unspent, because requests overtake each other on the way
+MEMORY = 0.98  # the weight that past readings keep at each new one
+
+
+class Mirror:
+    """Amounts passed in are estimated costs; `scale` turns them into the provider's own count."""
+
+    def __init__(self, unit: Unit, share: float) -> None:
+        self._unit = unit
+        self._share = share
+        self.limit = self.rate = self._level = self._reserve = self._level_at = 0.0
+        self.daily = False
+        self.scale = 1.0
+        self._charged = self._estimated = 0.0  # fading sums, whose ratio is the scale
+        # The newest reading, and the lease that brought it.
+        self.remaining = self.full_at = 0.0
+        self._read_at, self._read_sent = -math.inf, -1.0
+
+    def ready_at(self, cost: float) -> float:
+        """When the bucket will hold `cost`. One that never can is not waited for: the provider decides."""
+        charge = cost * self.scale
+        needed = charge + self._reserve
+        if needed <= self._level or charge > self.limit:
+            return -math.inf
+        return self._level_at + (min(needed, self.limit) - self._level) / self.rate
+
+    def spend(self, cost: float, now: float) -> None:
+        charge = cost * self.scale
+        if charge <= self.limit:
+            level = self._level + (now - self._level_at) * self.rate
+            self._level = (level if level < self.limit else self.limit) - charge
+            self._level_at = now
+
+    def read(self, said: Announcement, lease: Lease, sent: float, now: float) -> None:
+        """Headers describe the moment their request arrived, however late the reply."""
+        unit, limit, remaining, seconds_to_full = said
+        then, sent_then = lease.granted_at, lease.sent[unit]
+        if sent_then < self._read_sent or then < self._read_at:
+            return
+        if unit is Unit.TOKENS:
+            self._learn_scale(said, lease)
+        period = MINUTE
+        if seconds_to_full and seconds_to_full > MINUTE + 5:
+            period = min(DAY, seconds_to_full * limit / max(1.0, limit - remaining))
+        self.limit, self.remaining = limit, remaining
+        self.rate = rate = limit / period
+        self.daily = period > DAY / 12
+        self.full_at = then + (seconds_to_full or period)
+        self._reserve = (1 - self._share) * limit if self.daily else rate * MARGIN_SECONDS
+        self._read_at, self._read_sent = then, sent_then
+        # No debt: what did not fit was refused, and cost nothing.
+        level = remaining + (now - then) * rate - (sent - sent_then) * self.scale
+        self._level = 0.0 if level < 0 else level if level < limit else limit
+        self._level_at = now
+
+    def _learn_scale(self, said: Announcement, lease: Lease) -> None:
+        """Compares the fall between two readings with the estimates for what was sent between them."""
+        cost = lease.cost
+        refilled = self.remaining + (lease.granted_at - self._read_at) * self.rate
+        if refilled < said.limit == self.limit:
+            charged, estimated = refilled - said.remaining, lease.sent[Unit.TOKENS] - self._read_sent
+        else:
+            estimated = cost[Unit.TOKENS]
+            charged = min(estimated, said.limit - said.remaining)
+        self._charged = self._charged * MEMORY + charged
+        self._estimated = self._estimated * MEMORY + estimated
+        if self._estimated > 0 < cost[Unit.TOKENS]:
+            real_use = (cost[Unit.INPUT_TOKENS] + cost[Unit.OUTPUT_TOKENS]) / cost[Unit.TOKENS]
+            self.scale = min(1.0, max(self._charged / self._estimated, real_use, 0.001))
