@@ -7,7 +7,7 @@ from json import JSONDecodeError, JSONDecoder
 from pathlib import Path
 
 from llmbatch.errors import UsageError
-from llmbatch.rows.readers.lines import not_json
+from llmbatch.rows.readers.lines import TOO_MANY_DIGITS, not_json
 from llmbatch.rows.readers.textfile import TextFile
 from llmbatch.rows.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, Fault, Record, record_from
 
@@ -72,7 +72,7 @@ class _Window:
             except RecursionError:
                 raise self.refusal(TOO_DEEP) from None
             except ValueError:
-                raise self.refusal("it holds a number with too many digits") from None
+                raise self.refusal(TOO_MANY_DIGITS) from None
             else:
                 if not (self._near_end(end) and self._grow()):  # A number may go on.
                     self._move_to(end)
@@ -93,7 +93,7 @@ class _Window:
         if held > MAX_RECORD_BYTES:
             raise self.refusal(TOO_LARGE)
         # Doubling keeps the repeated parsing of a long value linear.
-        wanted = max(_CHUNK, min(held, MAX_RECORD_BYTES - held))
+        wanted = max(_CHUNK, min(held, MAX_RECORD_BYTES + 1 - held))
         more = []
         for piece in self._pieces:
             more.append(piece)

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection
-from json import JSONDecodeError, JSONDecoder
+from json import JSONDecoder
 
 from llmbatch.errors import UsageError
-from llmbatch.rows.readers.header import find_header
+from llmbatch.rows.readers.header import Header, find_header
 from llmbatch.rows.readers.textfile import TextFile
 
 _BY_SUFFIX = {
@@ -40,17 +40,20 @@ def detect_format(file: TextFile, delimiter: str | None, wanted: Collection[str]
     named = _BY_SUFFIX.get(name[name.rfind(".") :])
     if named == "parquet" or file.start.startswith(b"PAR1\x15"):
         return "parquet"
+    head = file.head()
+    lines = [line.strip() for line in head if line.strip()]
+    if 2 * sum(line.startswith('{"') and line.endswith("}") for line in lines) > len(lines):
+        return "jsonl"
     if named in ("csv", "tsv"):
         return named
-    head = file.head()
     if named in ("json", "jsonl") or _JSON_START.match("".join(head)):
-        return _json_layout(head, named)
+        return _json_layout(lines, named)
     return "csv" if delimiter else _text_or_table(file, head, named, wanted)
 
 
-def _json_layout(head: list[str], named: str | None) -> str:
-    first, *others = [line.strip() for line in head if line.strip()] or [""]
-    if first in ("[", "{"):
+def _json_layout(lines: list[str], named: str | None) -> str:
+    first, *others = lines or [""]
+    if first == "{":
         return "json"
     if first.startswith("[") or (named == "json" and others):
         return "jsonl" if others and _is_whole_value(first) else "json"
@@ -60,7 +63,7 @@ def _json_layout(head: list[str], named: str | None) -> str:
 def _is_whole_value(line: str) -> bool:
     try:
         return JSONDecoder().raw_decode(line)[1] == len(line)
-    except (JSONDecodeError, RecursionError):
+    except (ValueError, RecursionError):
         return False
 
 
@@ -72,16 +75,16 @@ def _text_or_table(file: TextFile, head: list[str], named: str | None, wanted: C
         return "text"
     if header.mentions(wanted) and (header.regular_width or header.cells == [head[0].rstrip("\n")]):
         return "csv"
-    if header.regular_width and _looks_like_names(header.cells, header.dialect.spaced):
+    if header.regular_width and not _is_prose(header):
         if named:
             raise UsageError(
-                f"{file.path} looks like a table with the columns {', '.join(header.cells)}. Add "
+                f"{file.path} looks like a table of {header.regular_width} columns. Add "
                 "--input-format csv if it is one, or --input-format text if each line is a prompt."
             )
         return "csv"
     return "text"
 
 
-def _looks_like_names(cells: list[str], spaced: bool) -> bool:
-    """Prose has a space after its commas, and its clauses are longer than a column's name."""
-    return not spaced and all(len(cell.split()) <= 4 and not cell.endswith((".", "?")) for cell in cells)
+def _is_prose(header: Header) -> bool:
+    """In prose a comma is followed by a space, or by the rest of a number."""
+    return header.dialect.spaced or any(re.match(r" |\d{3}\b", cell) for cell in header.cells[1:])

@@ -34,9 +34,9 @@ class Header(NamedTuple):
     @property
     def regular_width(self) -> int:
         """The number of columns, if there are several and nearly all rows agree. Otherwise 0."""
-        width = _filled_width(self.cells)
-        agreeing = sum(_filled_width(row) <= len(self.cells) <= len(row) for row in self.below)
-        return width if width > 1 and agreeing >= max(1, 0.8 * len(self.below)) else 0
+        width = len(self.cells)
+        agreeing = sum(_filled_width(row) <= width <= len(row) for row in self.below)
+        return width if _filled_width(self.cells) > 1 and agreeing >= max(1, 0.8 * len(self.below)) else 0
 
 
 def find_header(head: list[str], delimiter: str | None, usual: str, wanted: Collection[str]) -> Header | None:

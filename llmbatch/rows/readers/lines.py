@@ -14,6 +14,8 @@ from llmbatch.rows.records import (
     record_from,
 )
 
+TOO_MANY_DIGITS = "it holds a number with too many digits"
+
 
 def read_prompts(file: TextFile) -> Iterator[Record | Fault]:
     for number, line in enumerate(file.lines(), 1):
@@ -46,14 +48,15 @@ def _read_unusual(file: TextFile, number: int, line: bytes) -> Record | Fault | 
     except UnicodeDecodeError:
         return Fault(number, file.undecodable)
     except JSONDecodeError as error:
-        return Fault(number, not_json(error, error.colno))
+        return Fault(number, not_json(error, f" at column {error.colno}"))
     except RecursionError:
         return Fault(number, TOO_DEEP)
     except ValueError:
-        return Fault(number, "it holds a number with too many digits")
+        return Fault(number, TOO_MANY_DIGITS)
     return record_from(number, value) if isinstance(value, dict) else not_an_object(number, value)
 
 
-def not_json(error: JSONDecodeError, column: int | None = None) -> str:
+def not_json(error: JSONDecodeError, place: str = "") -> str:
     cause = error.msg.removesuffix(" at").removesuffix(" starting")
-    return f"it is not valid JSON ({cause}{f' at column {column}' if column else ''})"
+    hint = "; name a file of another kind with --input-format" if error.pos == 0 else ""
+    return f"it is not valid JSON ({cause}{place}){hint}"

@@ -10,34 +10,48 @@ from llmbatch.rows.readers.header import Header
 from llmbatch.rows.readers.textfile import TextFile
 from llmbatch.rows.records import Fault, Record
 
+_MARKDOWN_FENCE = "```\n", "```"
+
 
 def read_table(file: TextFile, header: Header, columns: list[str]) -> Iterator[Record | Fault]:
-    delimiter = header.dialect.delimiter
     width = len(columns)
     # A row may end in empty cells if the header or most rows do. Otherwise its cells have shifted.
-    widths = {width, len(header.cells), max(width, header.usual_width)}
-    has_one_column = len(header.cells) == 1
+    padded_widths = {len(header.cells), header.usual_width}
     try:
         for line, text, cells in split_rows(file.lines(), header.dialect):
-            if line <= header.line or (cells is not None and not any(map(str.strip, cells))):
+            if line <= header.line or text in _MARKDOWN_FENCE or (cells and _are_blank(cells)):
                 continue
-            if has_one_column:
+            if len(header.cells) == 1:
                 if cells is None or len(cells) > 1:
                     cells = [text.rstrip("\n")]
             elif cells == header.cells:  # Files that were joined end to end.
                 continue
-            elif cells is None:
-                if delimiter != "\t":
-                    yield Fault(line, f"text follows a closing quote. {QUOTING_RULE}")
-                    continue
-                cells = text.rstrip("\n").split(delimiter)  # Many TSV files use no quoting at all.
-            if len(cells) == width or (len(cells) in widths and not any(map(str.strip, cells[width:]))):
+            elif header.dialect.delimiter == "\t" and '"' in text:
+                cells = _allowing_bare_quotes(text, cells)
+            if cells is None:
+                yield Fault(line, f"a quote is out of place. {QUOTING_RULE}")
+            elif len(cells) == width or (
+                len(cells) > width and len(cells) in padded_widths and _are_blank(cells[width:])
+            ):
                 fields = dict(zip(columns, cells, strict=False))
                 yield Record(line, fields, orjson.dumps(fields))
             else:
                 yield Fault(line, _ragged(len(cells), width, header))
     except LostTrack as error:
         raise UsageError(f"{file.path}, {error}.") from None
+
+
+def _are_blank(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
+
+
+def _allowing_bare_quotes(text: str, cells: list[str] | None) -> list[str] | None:
+    """Many TSV files use no quoting. None if two such quotes seem to have joined whole rows into one."""
+    lines = text.rstrip("\n").split("\n")
+    if cells is None:
+        return lines[0].split("\t") if len(lines) == 1 else None
+    joined = len(lines) > 1 and all(line.count("\t") == len(cells) - 1 for line in lines)
+    return None if joined else cells
 
 
 def _ragged(count: int, width: int, header: Header) -> str:

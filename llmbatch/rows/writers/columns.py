@@ -47,7 +47,7 @@ class Columns:
         if error := result["error"]:
             result["error"] = f"{error['code']}: {error['message']}"
         details = [result.pop(name, None) for name in self._details[:-1]]
-        extra = result | usage or None
+        extra = {key: value for key, value in (result | usage).items() if value is not None} or None
         own = [output, *map(answer.get, self._answer_fields), *details, extra]
         return list(map(record.get, self.inputs)), own
 
