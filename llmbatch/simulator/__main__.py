@@ -1,0 +1,3 @@
+from llmbatch.simulator.process import main
+
+main()
