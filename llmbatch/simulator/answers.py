@@ -125,22 +125,22 @@ class _Sketch:
         return [replace(self, seed=self.seed + place).value(item) for place, item in enumerate(items)]
 
     def _number(self, schema: Json, step: float) -> float:
-        step = schema.get("multipleOf", step)
+        unit: float = schema.get("multipleOf", step)
         lows: list[int] = []
         highs: list[int] = []
         if "minimum" in schema:
-            lows.append(math.ceil(schema["minimum"] / step))
+            lows.append(math.ceil(schema["minimum"] / unit))
         if "exclusiveMinimum" in schema:
-            lows.append(math.floor(schema["exclusiveMinimum"] / step) + 1)
+            lows.append(math.floor(schema["exclusiveMinimum"] / unit) + 1)
         if "maximum" in schema:
-            highs.append(math.floor(schema["maximum"] / step))
+            highs.append(math.floor(schema["maximum"] / unit))
         if "exclusiveMaximum" in schema:
-            highs.append(math.ceil(schema["exclusiveMaximum"] / step) - 1)
+            highs.append(math.ceil(schema["exclusiveMaximum"] / unit) - 1)
         low = max(lows, default=min(0, min(highs, default=100) - 100))
         high = min(highs, default=low + 100)
         if low > high and step > 1e-12 and "multipleOf" not in schema:
             return self._number(schema, step / 64)
-        return (low + self.seed % max(1, high - low + 1)) * step
+        return (low + self.seed % max(1, high - low + 1)) * unit
 
     def _string(self, schema: Json) -> str:
         if schema.get("format") in FORMATTED:

@@ -109,7 +109,10 @@ def _read_form(request: Request, path: Path) -> dict[str, str]:
 
 
 def _part_head(form: IO[bytes]) -> str:
-    return b"".join(itertools.takewhile(lambda line: not line.isspace(), form)).decode()
+    head = b""
+    while line := form.readline().strip():
+        head += line
+    return head.decode()
 
 
 def _part(form: IO[bytes], delimiter: bytes) -> Iterator[bytes]:
