@@ -94,16 +94,20 @@ class Governor:
             mirror.read(said, lease, self._sent[unit], now)
             if pace := self._paces.get(unit):
                 pace.ceiling = self._ceiling(unit)
-            if mirror.daily and mirror.remaining < lease.cost[unit] * mirror.scale <= mirror.limit:
+            if mirror.daily and mirror.read_as_spent(lease.cost[unit]):
                 self.day_spent_until = mirror.full_at
         if outcome is Outcome.THROTTLED:
             unit = self._culprit(feedback)
-            self._pace(unit, now).refused(lease, lease.cost[unit], feedback.retry_after, now)
+            self._pace(unit, now).refused(lease.cost[unit] or 1, lease.granted_at, feedback.retry_after, now)
+        elif outcome is Outcome.FAILED:
+            for unit, pace in self._paces.items():
+                if lease.cost[unit] > pace.rate * 60:  # refused for its size, so not charged
+                    pace.refund(lease.cost[unit])
         self._concurrency.leave(lease, outcome, now)
 
     def restart(self, now: float) -> None:
         """Ramp up again after an outage."""
-        self._concurrency.restart()
+        self._concurrency.restart(now)
 
     def _culprit(self, feedback: Feedback) -> Unit:
         """The limit behind a 429: of those its body allows, the one with the emptiest bucket."""
@@ -119,8 +123,7 @@ class Governor:
 
     def _pace(self, unit: Unit, now: float) -> Pace:
         if unit not in self._paces:
-            pace = self._paces[unit] = Pace(now - 1)
-            pace._run_sent = self._sent[unit]
+            pace = self._paces[unit] = Pace(self._sent[unit], self._share, now)
             pace.ceiling = self._ceiling(unit)
         return self._paces[unit]
 
@@ -134,4 +137,4 @@ class Governor:
         mirror, pace = self._mirrors.get(unit), self._paces.get(unit)
         if mirror and not mirror.daily:
             return mirror.rate * 60
-        return pace.rate * 60 if pace and pace.rate < math.inf else None
+        return pace.limit * 60 if pace and pace.limit < math.inf else None

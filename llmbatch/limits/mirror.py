@@ -2,7 +2,7 @@
 
 import math
 
-from llmbatch.limits.leases import Announcement, Lease, Unit
+from llmbatch.limits.leases import NOTHING, Announcement, Lease, Unit
 
 MINUTE, DAY = 60.0, 86_400.0
 MARGIN_SECONDS = 0.1  # of refill are left unspent, because requests overtake each other on the way
@@ -18,10 +18,10 @@ class Mirror:
         self.limit = self.rate = self._level = self._reserve = self._level_at = 0.0
         self.daily = False
         self.scale = 1.0
-        self._charged = self._estimated = 0.0  # fading sums, whose ratio is the scale
+        self._reserved = self._used = self._charged = 0.0  # fading sums of tokens
         # The newest reading, and the lease that brought it.
         self.remaining = self.full_at = 0.0
-        self._read_at, self._read_sent = -math.inf, -1.0
+        self._read_at, self._read_sent = -math.inf, NOTHING
 
     def ready_at(self, cost: float) -> float:
         """When the bucket will hold `cost`. One that never can is not waited for: the provider decides."""
@@ -42,7 +42,7 @@ class Mirror:
         """Headers describe the moment their request arrived, however late the reply."""
         unit, limit, remaining, seconds_to_full = said
         then, sent_then = lease.granted_at, lease.sent[unit]
-        if sent_then < self._read_sent or then < self._read_at:
+        if lease.sent[0] < self._read_sent[0]:
             return
         if unit is Unit.TOKENS:
             self._learn_scale(said, lease)
@@ -54,23 +54,27 @@ class Mirror:
         self.daily = period > DAY / 12
         self.full_at = then + (seconds_to_full or period)
         self._reserve = (1 - self._share) * limit if self.daily else rate * MARGIN_SECONDS
-        self._read_at, self._read_sent = then, sent_then
+        self._read_at, self._read_sent = then, lease.sent
         # No debt: what did not fit was refused, and cost nothing.
         level = remaining + (now - then) * rate - (sent - sent_then) * self.scale
         self._level = 0.0 if level < 0 else level if level < limit else limit
         self._level_at = now
 
+    def read_as_spent(self, cost: float) -> bool:
+        return self.remaining - self._reserve < cost * self.scale <= self.limit
+
     def _learn_scale(self, said: Announcement, lease: Lease) -> None:
         """Compares the fall between two readings with the estimates for what was sent between them."""
-        cost = lease.cost
         refilled = self.remaining + (lease.granted_at - self._read_at) * self.rate
         if refilled < said.limit == self.limit:
-            charged, estimated = refilled - said.remaining, lease.sent[Unit.TOKENS] - self._read_sent
-        else:
-            estimated = cost[Unit.TOKENS]
-            charged = min(estimated, said.limit - said.remaining)
-        self._charged = self._charged * MEMORY + charged
-        self._estimated = self._estimated * MEMORY + estimated
-        if self._estimated > 0 < cost[Unit.TOKENS]:
-            real_use = (cost[Unit.INPUT_TOKENS] + cost[Unit.OUTPUT_TOKENS]) / cost[Unit.TOKENS]
-            self.scale = min(1.0, max(self._charged / self._estimated, real_use, 0.001))
+            sent, before = lease.sent, self._read_sent
+            reserved, used = sent[1] - before[1], sent[2] - before[2] + sent[3] - before[3]
+            charged = refilled - said.remaining
+        else:  # some refill may have overflowed, but the bucket lacks at least this request's charge
+            _, reserved, prompt, output = lease.cost
+            used, charged = prompt + output, min(reserved, said.limit - said.remaining)
+        if 0 < used <= said.limit:
+            self._reserved = self._reserved * MEMORY + reserved
+            self._used = self._used * MEMORY + used
+            self._charged = self._charged * MEMORY + charged
+            self.scale = min(1.0, max(self._charged, self._used) / self._reserved)

@@ -182,7 +182,7 @@ def rows(prompt=(100, 100), output=(20, 20), cap=50, seed=0):
 class Job:
     """Sends rows as fast as the governor allows, and sends again those that were throttled."""
 
-    def __init__(self, provider, source=None, *, share=1.0, max_in_flight=10_000, timeout=600.0):
+    def __init__(self, provider, source=None, *, share=1.0, max_in_flight=10_000, timeout=600.0, cpu=1e-4):
         self.provider, self.timeout = provider, timeout
         self.governor = Governor(share=share, max_in_flight=max_in_flight, timeout=timeout)
         self.source = iter(rows() if source is None else source)
@@ -193,23 +193,25 @@ class Job:
         self.accepted = []  # (when it was sent, when it was answered, row)
         self.jitter = random.Random(provider.seed)
         self.arrived_at = 0.0
+        self.cpu = cpu  # seconds that sending a request keeps the client busy
 
     def run(self, until=math.inf):
         governor, replies = self.governor, self.replies
         while self.now < until and governor.day_spent_until is None:
             wake_at = self.send_what_fits()
             if replies and replies[0][0] <= min(wake_at, until):
-                self.now, _, lease, feedback, row = heapq.heappop(replies)
-                self.land(lease, feedback, row)
+                self.now = max(self.now, replies[0][0])
+                while replies and replies[0][0] <= self.now:
+                    self.land(*heapq.heappop(replies)[2:])
             elif wake_at == math.inf and not replies:
                 assert not self.waiting or governor.day_spent_until, "the job is stuck"
                 break
             else:
-                self.now = min(wake_at, until)
+                self.now = max(self.now, min(wake_at, until))
         return self
 
     def send_what_fits(self):
-        while True:
+        for _ in range(32):  # then the event loop has a turn
             if not self.waiting:
                 if (row := next(self.source, None)) is None:
                     return math.inf
@@ -219,6 +221,8 @@ class Job:
                 assert wait.until > self.now
                 return wait.until + 0.001  # timers fire late
             self.send(self.waiting.popleft(), self.governor.grant(demand, self.now))
+            self.now += self.cpu
+        return self.now
 
     def send(self, row, lease):
         self.sent += 1

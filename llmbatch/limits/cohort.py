@@ -1,0 +1,64 @@
+"""Times consecutive requests together, so that the quick ones do not speak for the slow."""
+
+import math
+from statistics import correlation, fmean, linear_regression
+from typing import NamedTuple
+
+from llmbatch.limits.leases import Lease, Outcome
+
+LARGEST = 512
+
+
+class Reading(NamedTuple):
+    """How one window did."""
+
+    window: int
+    crowd: float  # the mean number in flight when a member left
+    latency: float
+    served_in_turn: bool  # the more requests a member found ahead of it, the longer it took
+
+    def gain_over(self, smaller: "Reading") -> float:
+        """Throughput as a power of the crowd: 0 if the newcomers only queued, 1 if all were served."""
+        growth = max(0.1, math.log(self.crowd / smaller.crowd))
+        return 1 - math.log(self.latency / smaller.latency) / growth
+
+
+class Cohort:
+    """A hasty cohort is enough to judge a long stride by; a short one needs a careful cohort."""
+
+    def __init__(self, window: int, *, hasty: bool, least_crowd: float) -> None:
+        self.window = window
+        self.vacancies = min(LARGEST, max(10, window // 2) if hasty else max(24, 3 * window))
+        self._quorum = self.vacancies * (0.66 if hasty else 0.95)
+        self._least_crowd = least_crowd
+        self._out: dict[float, tuple[int, float]] = {}  # by lease number: its crowd, and when it left
+        self._landed: list[tuple[int, float]] = []  # its crowd, and how long it took
+
+    def offer(self, lease: Lease, crowd: int) -> None:
+        """Enrolment starts once the window is really in use."""
+        if crowd >= self._least_crowd:
+            self._least_crowd = 0
+            self.vacancies -= 1
+            self._out[lease.sent[0]] = crowd, lease.granted_at
+
+    def land(self, lease: Lease, outcome: Outcome, now: float) -> Reading | None:
+        member = self._out.pop(lease.sent[0], None)
+        if member is None:
+            return None
+        if outcome is not Outcome.ANSWERED:
+            self.vacancies += 1
+            return None
+        self._landed.append((member[0], now - member[1]))
+        return self._read(now) if len(self._landed) >= self._quorum else None
+
+    def _read(self, now: float) -> Reading:
+        """Stragglers count for as long as they have been out, so a very slow row has little say."""
+        members = self._landed + [(crowd, now - left_at) for crowd, left_at in self._out.values()]
+        crowds, latencies = zip(*members, strict=True)
+        crowd, latency = fmean(crowds), max(1e-4, fmean(latencies))
+        in_turn = (
+            min(crowds) < crowd / 2
+            and linear_regression(crowds, latencies).slope > 0.2 * latency / crowd
+            and correlation(crowds, latencies) > 0.55
+        )
+        return Reading(self.window, crowd, latency, in_turn)
