@@ -7,6 +7,7 @@ from typing import NamedTuple
 from llmbatch.limits.leases import Lease, Outcome
 
 LARGEST = 512
+TICK = 1e-4  # a coarse clock may time a reply at zero
 
 
 class Reading(NamedTuple):
@@ -15,12 +16,15 @@ class Reading(NamedTuple):
     window: int
     crowd: float  # the mean number in flight when a member left
     latency: float
+    quick_latency: float  # of the quickest few
     served_in_turn: bool  # the more requests a member found ahead of it, the longer it took
 
     def gain_over(self, smaller: "Reading") -> float:
         """Throughput as a power of the crowd: 0 if the newcomers only queued, 1 if all were served."""
         growth = max(0.1, math.log(self.crowd / smaller.crowd))
-        return 1 - math.log(self.latency / smaller.latency) / growth
+        # A queue delays every request. If the quick ones are still quick, longer answers are to blame.
+        slowdown = min(self.latency / smaller.latency, self.quick_latency / smaller.quick_latency)
+        return 1 - math.log(slowdown) / growth
 
 
 class Cohort:
@@ -55,10 +59,11 @@ class Cohort:
         """Stragglers count for as long as they have been out, so a very slow row has little say."""
         members = self._landed + [(crowd, now - left_at) for crowd, left_at in self._out.values()]
         crowds, latencies = zip(*members, strict=True)
-        crowd, latency = fmean(crowds), max(1e-4, fmean(latencies))
+        crowd, latency = fmean(crowds), fmean(latencies) + TICK
+        quick_latency = sorted(seconds for _, seconds in self._landed)[len(members) // 5] + TICK
         in_turn = (
             min(crowds) < crowd / 2
             and linear_regression(crowds, latencies).slope > 0.2 * latency / crowd
             and correlation(crowds, latencies) > 0.55
         )
-        return Reading(self.window, crowd, latency, in_turn)
+        return Reading(self.window, crowd, latency, quick_latency, in_turn)

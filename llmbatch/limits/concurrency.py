@@ -14,7 +14,7 @@ SMALLEST, FIRST_WAVE = 2, 10
 SLOWEST_TURN_SECONDS = 60  # the first wave survives a server that takes this long over each in turn
 HARMLESS_SECONDS = 0.1  # replies this quick have met no queue worth avoiding
 CATCH_UP_SECONDS = 0.01  # a sender that wakes late may make up this much
-LONGEST_REST = 8  # cohorts between experiments, when they keep failing
+LONGEST_REST = 16  # cohorts between experiments, when they keep failing
 
 WORTHWHILE, UNHINDERED = 0.2, 0.6  # see Reading.gain_over
 
@@ -34,7 +34,7 @@ class Concurrency:
         self._best: Reading | None = None
         self._bold = True  # no queue has shown itself, so steps are long
         self._upward = True
-        self._rest = self._failures = 0
+        self._rest, self._next_rest = 0, 1
         self._timeouts, self._retreated_at = 0.0, -math.inf
 
     def enter(self, lease: Lease) -> None:
@@ -84,12 +84,12 @@ class Concurrency:
             gain = larger.gain_over(smaller)
             if larger.latency < HARMLESS_SECONDS or (self._bold and larger.crowd < 1.5 * smaller.crowd):
                 gain = 1  # nothing to lose, or too small a step to tell
-            self._bold = gain >= UNHINDERED
+            self._bold = gain >= UNHINDERED and larger is reading
             needed = WORTHWHILE if larger.latency < self._timeout / 4 else UNHINDERED
             if (larger if gain >= needed else smaller) is best:
                 self._turn()
                 return best
-            self._failures = 0
+            self._next_rest = 1
         self._best = reading
         return reading
 
@@ -97,7 +97,7 @@ class Concurrency:
         if self._rest:
             self._rest -= 1
             return best.window
-        if self._bold or self._upward or best.latency < HARMLESS_SECONDS:
+        if self._upward or best.latency < HARMLESS_SECONDS:
             wanted = best.window * self._stride()
             if not self.vouched:
                 # Even if the newcomers only queue, they are answered well within the timeout.
@@ -105,15 +105,16 @@ class Concurrency:
                 wanted = min(wanted, best.window * 8, max(drained, best.window * 1.25 * self._bold))
             window = min(self._most, math.ceil(wanted)) if wanted >= best.window * 1.25 else best.window
         else:
-            window = min(best.window, max(SMALLEST, round(best.window * 0.6)))
+            window = min(best.window, max(SMALLEST, math.ceil(best.window * 0.6)))
         if window == best.window and not self._bold:
             self._turn()
         return window
 
     def _turn(self) -> None:
+        """Tries the other direction next: up at once, down after a rest, as that costs throughput."""
+        if self._upward:
+            self._rest, self._next_rest = self._next_rest, min(LONGEST_REST, 4 * self._next_rest)
         self._upward = not self._upward
-        self._rest = 0 if self._bold else min(LONGEST_REST, 2**self._failures)
-        self._failures = min(self._failures + 1, LONGEST_REST)
 
     def _stride(self) -> float:
         """Where each experiment takes long, there is time for only a few."""
@@ -126,7 +127,9 @@ class Concurrency:
         self._try(min(self._most, max(SMALLEST, window)), now)
 
     def _try(self, window: int, now: float) -> None:
-        self._cohort = Cohort(window, hasty=self._bold, least_crowd=window * (0.5 if self._bold else 0.9))
+        # The first wave was timed in haste, and like is compared with like.
+        hasty = self._bold or bool(self._best and self._best.served_in_turn and window > self._best.window)
+        self._cohort = Cohort(window, hasty=hasty, least_crowd=window * (0.5 if self._bold else 0.9))
         self._aim(window, now)
 
     def _aim(self, target: int, now: float) -> None:

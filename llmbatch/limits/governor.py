@@ -85,24 +85,18 @@ class Governor:
             self._estimate.learn(lease.demand, feedback)
         for said in feedback.announcements:
             unit = said.unit
-            mirror = self._mirrors.get(unit)
-            if mirror is None:
-                mirror = self._mirrors[unit] = Mirror(unit, self._share)
-                self._concurrency.vouched = True
-                if self._share < 1:
-                    self._pace(unit, now)
-            mirror.read(said, lease, self._sent[unit], now)
-            if pace := self._paces.get(unit):
-                pace.ceiling = self._ceiling(unit)
+            mirror = self._mirrors.get(unit) or self._new_mirror(unit, now)
+            mirror.read(said, lease, outcome, self._sent[unit], now)
             if mirror.daily and mirror.read_as_spent(lease.cost[unit]):
                 self.day_spent_until = mirror.full_at
+        for unit, pace in self._paces.items():
+            pace.ceiling = self._ceiling(unit)
+            if unit is not Unit.REQUESTS and outcome is not Outcome.THROTTLED:
+                pace.correct(lease.cost[unit], _charge(lease, feedback, unit), lease.granted_at)
         if outcome is Outcome.THROTTLED:
             unit = self._culprit(feedback)
-            self._pace(unit, now).refused(lease.cost[unit] or 1, lease.granted_at, feedback.retry_after, now)
-        elif outcome is Outcome.FAILED:
-            for unit, pace in self._paces.items():
-                if lease.cost[unit] > pace.rate * 60:  # refused for its size, so not charged
-                    pace.refund(lease.cost[unit])
+            pace = self._paces.get(unit) or self._new_pace(unit, now)
+            pace.refused(lease.cost[unit] or 1, lease.granted_at, feedback.retry_after, now)
         self._concurrency.leave(lease, outcome, now)
 
     def restart(self, now: float) -> None:
@@ -121,11 +115,17 @@ class Governor:
             return min(suspects)[1]
         return Unit.TOKENS if named is Binds.TPM else Unit.REQUESTS
 
-    def _pace(self, unit: Unit, now: float) -> Pace:
-        if unit not in self._paces:
-            pace = self._paces[unit] = Pace(self._sent[unit], self._share, now)
-            pace.ceiling = self._ceiling(unit)
-        return self._paces[unit]
+    def _new_mirror(self, unit: Unit, now: float) -> Mirror:
+        self._concurrency.vouched = True
+        if self._share < 1 and unit not in self._paces:
+            self._new_pace(unit, now)
+        mirror = self._mirrors[unit] = Mirror(unit, self._share)
+        return mirror
+
+    def _new_pace(self, unit: Unit, now: float) -> Pace:
+        pace = self._paces[unit] = Pace(self._sent[unit], self._share, now)
+        pace.ceiling = self._ceiling(unit)
+        return pace
 
     def _ceiling(self, unit: Unit) -> float:
         mirror = self._mirrors.get(unit)
@@ -138,3 +138,12 @@ class Governor:
         if mirror and not mirror.daily:
             return mirror.rate * 60
         return pace.limit * 60 if pace and pace.limit < math.inf else None
+
+
+def _charge(lease: Lease, feedback: Feedback, unit: Unit) -> float:
+    """The most that a call can have been charged in tokens, now that it has ended."""
+    if feedback.outcome is not Outcome.ANSWERED:
+        return 0
+    if feedback.input_tokens is None:
+        return lease.cost[unit]
+    return feedback.input_tokens + (lease.demand.output_cap or feedback.output_tokens or 0)

@@ -2,7 +2,7 @@
 
 import math
 
-from llmbatch.limits.leases import NOTHING, Announcement, Lease, Unit
+from llmbatch.limits.leases import NOTHING, Announcement, Lease, Outcome, Unit
 
 MINUTE, DAY = 60.0, 86_400.0
 MARGIN_SECONDS = 0.1  # of refill are left unspent, because requests overtake each other on the way
@@ -13,7 +13,7 @@ class Mirror:
     """Amounts passed in are estimated costs; `scale` turns them into the provider's own count."""
 
     def __init__(self, unit: Unit, share: float) -> None:
-        self._unit = unit
+        self._caution = 1.0 if unit is Unit.REQUESTS else 1.1  # token counts are estimates
         self._share = share
         self.limit = self.rate = self._level = self._reserve = self._level_at = 0.0
         self.daily = False
@@ -26,7 +26,7 @@ class Mirror:
     def ready_at(self, cost: float) -> float:
         """When the bucket will hold `cost`. One that never can is not waited for: the provider decides."""
         charge = cost * self.scale
-        needed = charge + self._reserve
+        needed = charge * self._caution + self._reserve
         if needed <= self._level or charge > self.limit:
             return -math.inf
         return self._level_at + (min(needed, self.limit) - self._level) / self.rate
@@ -38,13 +38,13 @@ class Mirror:
             self._level = (level if level < self.limit else self.limit) - charge
             self._level_at = now
 
-    def read(self, said: Announcement, lease: Lease, sent: float, now: float) -> None:
+    def read(self, said: Announcement, lease: Lease, outcome: Outcome, sent: float, now: float) -> None:
         """Headers describe the moment their request arrived, however late the reply."""
         unit, limit, remaining, seconds_to_full = said
-        then, sent_then = lease.granted_at, lease.sent[unit]
-        if lease.sent[0] < self._read_sent[0]:
+        if lease.sent < self._read_sent:
             return
-        if unit is Unit.TOKENS:
+        then = lease.granted_at
+        if unit is Unit.TOKENS and outcome is Outcome.ANSWERED:
             self._learn_scale(said, lease)
         period = MINUTE
         if seconds_to_full and seconds_to_full > MINUTE + 5:
@@ -56,7 +56,7 @@ class Mirror:
         self._reserve = (1 - self._share) * limit if self.daily else rate * MARGIN_SECONDS
         self._read_at, self._read_sent = then, lease.sent
         # No debt: what did not fit was refused, and cost nothing.
-        level = remaining + (now - then) * rate - (sent - sent_then) * self.scale
+        level = remaining + (now - then) * rate - (sent - lease.sent[unit]) * self.scale
         self._level = 0.0 if level < 0 else level if level < limit else limit
         self._level_at = now
 

@@ -52,17 +52,19 @@ class Pace:
         self._run_length += 1
         self._accepted += cost
         seconds = cost / self.rate
-        if self._creeps_from <= now <= self.ready_at + CATCH_UP_SECONDS:  # an idle pace proves nothing
+        if seconds and self._creeps_from <= now <= self.ready_at + CATCH_UP_SECONDS:  # idling proves nothing
             # While the pace is young its rate is a rough guess, and a step takes a fifth of its age.
-            youth = seconds / (0.2 * (now - self._born_at) + CREEP_SECONDS)
+            youth = seconds / (0.2 * (now - self._born_at) + seconds)
             self._creep += min(seconds / CREEP_SECONDS, max(1 / CREEP_REQUESTS, youth))
         seconds = max(seconds, self._wary_seconds / self._run_length)
         self.ready_at = max(self.ready_at, now - CATCH_UP_SECONDS) + seconds
 
-    def refund(self, cost: float) -> None:
-        self._accepted -= cost
-        if self._run_length:
-            self.ready_at -= cost / self.rate
+    def correct(self, cost: float, charged: float, sent_at: float) -> None:
+        """An estimate of more than a minute's quota holds everyone up, so it gives way to the facts."""
+        if cost > max(charged, self.rate * 60):
+            self._accepted -= cost - charged
+            if self._run_length:
+                self.ready_at = min(self.ready_at, sent_at + charged / self.rate)
 
     def refused(self, cost: float, sent_at: float, retry_after: float | None, now: float) -> None:
         """Pauses everyone. The 429s of requests that left before the pause belong to the same wall."""

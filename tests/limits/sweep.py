@@ -26,13 +26,13 @@ class Trial(NamedTuple):
     answered: int
 
 
-def trial(seed, announced, fastest=30_000):
+def trial(seed, announced, rpms):
     chance = random.Random(seed)
 
     def between(low, high):
         return math.exp(chance.uniform(math.log(low), math.log(high)))
 
-    rpm, latency = round(between(3, fastest)), between(0.02, 60)
+    rpm, latency = round(between(*rpms)), between(0.02, 60)
     unit = chance.choice([Unit.REQUESTS, Unit.REQUESTS, Unit.TOKENS])
     kind = chance.choice([Bucket, Bucket, FixedWindow, SlidingWindow])
     burst = chance.choice([60, between(1, 60)])
@@ -75,6 +75,7 @@ def _flawless_total(limit, job, start):
         while seconds := limit.wait(amount, now):
             now += seconds + 1e-6
         if now >= SECONDS:
-            return total
+            break
         limit.charge(amount)
         total += amount
+    return total
