@@ -19,3 +19,10 @@ class StoppedError(LlmbatchError):
     """The work cannot go on for now. What was paid for is kept."""
 
     exit_code = 3
+
+
+class Signalled(KeyboardInterrupt):
+    """A signal that asks the program to end, raised where Ctrl-C would be."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number

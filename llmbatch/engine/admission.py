@@ -1,0 +1,180 @@
+"""A call asks each of its scopes for room, and gets a flight or a time to ask again."""
+
+import math
+import time
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from llmbatch.engine.budgets import Budgets, worst_case
+from llmbatch.engine.composing import compose
+from llmbatch.engine.forms import Form
+from llmbatch.engine.halt import Halt
+from llmbatch.engine.routes import Member, Routes
+from llmbatch.engine.work import Call, Payload
+from llmbatch.errors import RowError
+from llmbatch.limits.ceilings import Ceiling, ceiling
+from llmbatch.limits.leases import Binds, Lease, Wait
+from llmbatch.providers.failures import Code
+from llmbatch.providers.prices import STANDARD
+from llmbatch.providers.wires import EMBEDDINGS
+from llmbatch.settings import Settings
+
+MEMORY_BYTES = 20 << 20  # of requests and expected replies; each is held two or three times over
+BYTES_A_CALL, BYTES_A_ROW = 1000, 500
+TENANT_SPEND_RECHECK = 0.05
+
+
+class Scope(Enum):
+    """Who else must wait along with a call."""
+
+    TENANT = auto()
+    MODEL = auto()
+    JOB = auto()
+
+
+class Refusal(NamedTuple):
+    scope: Scope
+    wait: Wait
+
+
+@dataclass(slots=True)
+class Flight:
+    call: Call
+    member: Member
+    payload: Payload
+    lease: Lease
+    ticket: int | None
+    worst_case: float
+    sent_at: float  # by the wall clock
+    reservation: int | None = None
+
+
+class TooLargeError(RowError):
+    """A call that could never fit under a stated limit."""
+
+
+class Admission:
+    def __init__(
+        self, settings: Settings, routes: Routes, budgets: Budgets, form: Form | None, halt: Halt
+    ) -> None:
+        self.in_flight = 0
+        self.vector_bytes = 16_384  # in a reply, until one has shown the real size
+        self._settings = settings
+        self._routes = routes
+        self._budgets = budgets
+        self._form = form
+        self._halt = halt
+        self._ceiling = ceiling(settings.rpm, settings.tpm)
+        self._tenant_ceilings: dict[str, Ceiling | None] = {}
+        self._weight = 0
+
+    async def ask(self, call: Call, now: float) -> Flight | Refusal:
+        """Raises RowError for a call that can never be sent."""
+        if self.in_flight >= self._routes.most_in_flight:
+            return Refusal(Scope.JOB, Wait(math.inf, Binds.CONCURRENCY))
+        member, member_wait = self._best_member(call, now)
+        payload = call.payloads[member.dialect]
+        tenant = self._tenant_ceiling(call.tenant)
+        ceilings = [limit for limit in (tenant, member.ceiling, self._ceiling) if limit]
+        tokens = member.governor.tokens(payload.demand) if ceilings else 0
+        for limit in ceilings:
+            if limit.tpm and tokens > limit.tpm:
+                raise TooLargeError(
+                    f"It needs about {tokens:,.0f} tokens, over the limit of {limit.tpm:,.0f} a minute."
+                )
+
+        if tenant and (wait := tenant.wait(tokens, now)):
+            return Refusal(Scope.TENANT, wait)
+        if member_wait:
+            return Refusal(Scope.MODEL, member_wait)
+        worst = 0.0
+        if self._budgets.any:
+            worst = self.worst_case(call, member, payload)
+            if refusal := self._spend_refusal(call.tenant, worst, now):
+                return refusal
+        weight = call.weight or self._weigh(call, payload)
+        if not call.weight and self.in_flight and self._weight + weight > MEMORY_BYTES:
+            return Refusal(Scope.JOB, Wait(math.inf, Binds.CONCURRENCY))
+        if self._ceiling and (wait := self._ceiling.wait(tokens, now)):
+            return Refusal(Scope.JOB, wait)
+
+        for limit in ceilings:
+            await limit.spend(tokens)
+        if self._budgets.any:
+            self._budgets.reserve(call.tenant, worst)
+        self.in_flight += 1
+        self._weight += weight - call.weight
+        call.weight = weight
+        lease, ticket = (
+            member.governor.grant(payload.demand, now),
+            member.breaker.ticket(_tells_of_server(call)),
+        )
+        return Flight(call, member, payload, lease, ticket, worst, time.time())
+
+    def landed(self, flight: Flight, cost: float) -> None:
+        self.in_flight -= 1
+        if self._budgets.any:
+            self._budgets.settle(flight.call.tenant, flight.worst_case, cost)
+
+    def forget(self, call: Call) -> None:
+        """The call will not be tried again."""
+        self._weight -= call.weight
+
+    def worst_case(self, call: Call, member: Member, payload: Payload) -> float:
+        tier = call.request.body.get("service_tier", STANDARD)
+        # A request for the cheap tier may be served, and billed, by the standard one.
+        return worst_case(
+            member.prices.price(member.model, STANDARD if tier == "flex" else str(tier)), payload
+        )
+
+    def _best_member(self, call: Call, now: float) -> tuple[Member, Wait | None]:
+        """The least busy member with room, or else the one that will have room first."""
+        members = self._routes.members(call.request.model)
+        if len(members) > 1:
+            spare_fallbacks = any(member.is_up and not member.place.fallback for member in members)
+            usable = [m for m in members if not (m.retired or (m.place.fallback and spare_fallbacks))]
+            members = sorted(usable or members, key=lambda member: member.governor.in_flight)
+        soonest: tuple[Member, Wait] | None = None
+        for member in members:
+            payload = call.payloads.get(member.dialect)
+            if payload is None:
+                payload = call.payloads[member.dialect] = compose(call, member.dialect, self._form)
+            wait = member.breaker.wait(now) or member.governor.wait(payload.demand, now)
+            if not wait and member.ceiling:
+                wait = member.ceiling.wait(member.governor.tokens(payload.demand), now)
+            if not wait:
+                return member, None
+            if soonest is None or wait.until < soonest[1].until:
+                soonest = member, wait
+        assert soonest
+        return soonest
+
+    def _tenant_ceiling(self, tenant: str) -> Ceiling | None:
+        if tenant not in self._tenant_ceilings:
+            own = (self._settings.tenants or {}).get(tenant, {})
+            self._tenant_ceilings[tenant] = ceiling(own.get("rpm", self._settings.tenant_rpm), own.get("tpm"))
+        return self._tenant_ceilings[tenant]
+
+    def _spend_refusal(self, tenant: str, worst: float, now: float) -> Refusal | None:
+        budgets = self._budgets
+        if (own := budgets.tenants.get(tenant)) and not own.has_room(worst):
+            if own.could_afford(worst):
+                return Refusal(Scope.TENANT, Wait(now + TENANT_SPEND_RECHECK, Binds.SPEND))
+            budgets.exhausted_tenants.append(tenant)
+            return Refusal(Scope.TENANT, Wait(math.inf, Binds.SPEND))
+        if budgets.job and not budgets.job.has_room(worst):
+            if not budgets.job.could_afford(worst):
+                self._halt.stop(budgets.job_stop())
+            return Refusal(Scope.JOB, Wait(math.inf, Binds.SPEND))
+        return None
+
+    def _weigh(self, call: Call, payload: Payload) -> int:
+        each = self.vector_bytes if call.request.wire is EMBEDDINGS else BYTES_A_ROW
+        return len(payload.content) + BYTES_A_CALL + each * len(call.rows)
+
+
+def _tells_of_server(call: Call) -> bool:
+    """Whether a failure would point at the server. One of a call that has failed before may not."""
+    failure = call.last_failure
+    return failure is None or failure.code == Code.UNREACHABLE or failure.http_status in (429, 503, 529)

@@ -1,0 +1,63 @@
+"""The spend caps of a job and of its tenants, and what an attempt may cost at worst."""
+
+from collections.abc import Mapping
+
+from llmbatch.engine.halt import Stop
+from llmbatch.engine.work import Payload
+from llmbatch.limits.spend import Budget
+from llmbatch.providers.prices import Price
+from llmbatch.settings import Settings
+from llmbatch.store.ledger import Spend, total
+
+
+class Budgets:
+    def __init__(self, settings: Settings, spent_by_tenant: Mapping[str, Spend]) -> None:
+        def budget(cap: float, spend: Spend) -> Budget:
+            return Budget(cap, spend.known_cost_usd + spend.unconfirmed_usd)
+
+        self.job = (
+            None if settings.max_cost is None else budget(settings.max_cost, total(spent_by_tenant.values()))
+        )
+        self.tenants = {
+            tenant: budget(limits["max_cost"], spent_by_tenant.get(tenant, Spend()))
+            for tenant, limits in (settings.tenants or {}).items()
+            if "max_cost" in limits
+        }
+        self.any = has_spend_cap(settings)
+        self.exhausted_tenants: list[str] = []
+
+    def reserve(self, tenant: str, worst_case: float) -> None:
+        for budget in (self.job, self.tenants.get(tenant)):
+            if budget:
+                budget.reserve(worst_case)
+
+    def settle(self, tenant: str, worst_case: float, cost: float) -> None:
+        for budget in (self.job, self.tenants.get(tenant)):
+            if budget:
+                budget.settle(worst_case, cost)
+
+    def job_stop(self) -> Stop:
+        assert self.job
+        return Stop(
+            "spend_cap",
+            f"The next request could take the job past its cap of ${self.job.cap:g}.",
+            f"--max-cost {2 * self.job.cap or 1:g}",
+        )
+
+    def tenant_stop(self) -> Stop | None:
+        if not self.exhausted_tenants:
+            return None
+        named = ", ".join(sorted(set(self.exhausted_tenants))[:10])
+        return Stop(
+            "spend_cap", f"These tenants have reached their max_cost: {named}. Every other row is done."
+        )
+
+
+def has_spend_cap(settings: Settings) -> bool:
+    return settings.max_cost is not None or any(
+        "max_cost" in limits for limits in (settings.tenants or {}).values()
+    )
+
+
+def worst_case(price: Price | None, payload: Payload) -> float:
+    return price.at_most(payload.most_input_tokens, payload.demand.output_cap or 0) if price else 0.0

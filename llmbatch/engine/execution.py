@@ -1,0 +1,206 @@
+"""Runs a prepared job to its end: sends what is missing, writes results in order, and sums up."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from typing import Protocol
+
+from llmbatch.engine.dispatcher import Dispatcher
+from llmbatch.engine.events import Briefing, Listener, Summary
+from llmbatch.engine.halt import Halt, Stop
+from llmbatch.engine.pipeline import Pipeline
+from llmbatch.engine.preparation import Preparation
+from llmbatch.engine.summing import sum_up
+from llmbatch.providers.pools import Pool
+from llmbatch.rows.results import Renderer
+from llmbatch.store import jobs, ledger
+from llmbatch.store.batches import has_open_batches
+from llmbatch.store.journal import Journal
+
+WRITE_BYTES = 1 << 20
+WRITE_SECONDS, REPORT_SECONDS, SAVE_SECONDS = 0.05, 0.2, 1.0
+CLOSING_SECONDS = 1.0  # kept back from a time limit, for writing up
+
+
+class Sink(Protocol):
+    """Where results go."""
+
+    @property
+    def is_full(self) -> bool: ...
+
+    def write(self, lines: Sequence[bytes]) -> None: ...
+
+    def close(self, whole: bool) -> str:
+        """Returns where the results now are."""
+
+
+Feed = Callable[[Pipeline], Awaitable[None]]
+
+
+class Execution:
+    def __init__(
+        self, prepared: Preparation, sink: Sink, listener: Listener, halt: Halt, began: float
+    ) -> None:
+        settings = prepared.settings
+        self._prepared = prepared
+        self._sink = sink
+        self._listener = listener
+        self._halt = halt
+        self._began = began
+        self._renderer = Renderer(
+            sampled=bool(settings.samples), raw=prepared.raw, simulated=settings.simulate
+        )
+        self._written = 0
+
+    async def run(self, feed: Feed | None = None) -> Summary:
+        """`feed` adds rows while the job runs. Those of a file are all there already."""
+        prepared, halt, progress = self._prepared, self._halt, self._prepared.progress
+        self._begin()
+        if progress.waiting and prepared.settings.cache_only:
+            halt.stop(cache_miss(progress.waiting))
+        with halt.catching(prepared.state.folder):
+            if not halt.reason and (
+                feed or progress.waiting or has_open_batches(prepared.state, prepared.job)
+            ):
+                await self._send(feed)
+        if halt.reason and not (progress.waiting or halt.storage_failed or feed):
+            halt.reason = None  # it came too late to leave anything undone
+        output = prepared.job.output
+        with halt.catching(prepared.state.folder):
+            if not halt.storage_failed:
+                await self._write(to_the_end=True, skip_gaps=feed is None)
+                output = self._sink.close(whole=halt.reason is None)
+        if halt.bug:
+            raise halt.bug
+        self._listener.progressed(progress)
+        summary = sum_up(prepared, halt, output, time.monotonic() - self._began)
+        with halt.catching(prepared.state.folder):
+            self._save("stopped" if summary.stop else "finished", summary)
+        return summary
+
+    def _begin(self) -> None:
+        prepared, job, survey = self._prepared, self._prepared.job, self._prepared.intake.survey
+        resumed = job.id is not None
+        job.settings = prepared.choices.to_store()
+        job.caps = sorted({*job.caps, *survey.caps})
+        number = self._save("running")
+        self._listener.started(
+            Briefing(
+                number,
+                resumed,
+                job.input,
+                job.output,
+                list(survey.models),
+                prepared.pool.name,
+                job.simulated,
+                survey.rows,
+                prepared.progress.waiting,
+                list(prepared.shaper.ignored),
+            )
+        )
+
+    async def _send(self, feed: Feed | None) -> None:
+        prepared, halt = self._prepared, self._halt
+        journal = Journal(prepared.state, prepared.scratch)
+        with ExitStack() as stack:
+            stack.enter_context(journal.spare_room(1000 if feed else prepared.progress.waiting))
+            pipeline = Pipeline(prepared, _listening(prepared, stack), journal, self._listener, halt)
+            pipeline.scheduler.more_to_come = feed is not None
+            pipeline.scheduler.add(prepared.take_queued())
+            chores = [self._keep_writing(), self._keep_watch(pipeline), *([feed(pipeline)] if feed else [])]
+            tasks = [asyncio.create_task(self._guarded(chore)) for chore in chores]
+            try:
+                if prepared.settings.mode == "batch" or has_open_batches(prepared.state, prepared.job):
+                    from llmbatch.engine.batches import (
+                        BatchLane,
+                    )  # brings in the SDK, which is slow to import
+
+                    await BatchLane(pipeline).run()
+                await Dispatcher(pipeline).run()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+                await pipeline.routes.close()
+        if stop := pipeline.budgets.tenant_stop():
+            halt.stop(stop)
+        learned = [
+            (m.place.server.name, m.model, m.governor.rpm, m.governor.tpm)
+            for m in pipeline.routes.all_members()
+        ]
+        ledger.record_limits(prepared.state, pipeline.job_number, learned)
+
+    async def _guarded(self, chore: Awaitable[None]) -> None:
+        with self._halt.catching(self._prepared.state.folder):
+            await chore
+
+    async def _keep_writing(self) -> None:
+        while not self._halt.storage_failed:
+            await self._write(to_the_end=False, skip_gaps=False)
+            await asyncio.sleep(WRITE_SECONDS)
+
+    async def _write(self, *, to_the_end: bool, skip_gaps: bool) -> None:
+        while True:
+            while self._sink.is_full:
+                await asyncio.sleep(0.002)
+            before = self._written
+            rows, self._written = self._prepared.worklist.finished(before, WRITE_BYTES, skip_gaps)
+            if self._written == before:
+                return
+            self._sink.write(list(map(self._renderer.line, rows)))
+            if not to_the_end:
+                await asyncio.sleep(0)
+
+    async def _keep_watch(self, pipeline: Pipeline) -> None:
+        saved_at = time.monotonic()
+        while True:
+            self._note_limits(pipeline)
+            self._watch_time(pipeline.slowest_reply)
+            self._listener.progressed(pipeline.progress)
+            if time.monotonic() - saved_at >= SAVE_SECONDS and not self._halt.storage_failed:
+                saved_at = time.monotonic()
+                self._save("running")
+            await asyncio.sleep(REPORT_SECONDS)
+
+    def _note_limits(self, pipeline: Pipeline) -> None:
+        settings, progress = pipeline.settings, pipeline.progress
+        governors = [member.governor for member in pipeline.routes.all_members() if member.is_up]
+        progress.rpm_limit = min(
+            filter(None, (settings.rpm, sum(g.rpm or 0 for g in governors))), default=None
+        )
+        progress.tpm_limit = min(
+            filter(None, (settings.tpm, sum(g.tpm or 0 for g in governors))), default=None
+        )
+
+    def _watch_time(self, slowest_reply: float) -> None:
+        """Sending ends early enough for the last replies to land."""
+        if limit := self._prepared.settings.time_limit:
+            left = limit - min(CLOSING_SECONDS, limit / 10) - (time.monotonic() - self._began)
+            if left <= min(1.5 * slowest_reply + REPORT_SECONDS, limit / 2):
+                self._halt.stop(Stop("time_limit", f"The time limit of {limit:g} s has come."))
+            self._halt.abandon |= left <= 0
+
+    def _save(self, state: str, summary: Summary | None = None) -> int:
+        job, progress = self._prepared.job, self._prepared.progress
+        job.state, job.rows, job.done, job.failed = state, progress.rows, progress.done, progress.failed
+        job.note = summary.stop.message if summary and summary.stop else ""
+        if summary and summary.statuses:
+            job.done = sum(summary.statuses.values())
+            job.failed = job.done - summary.ok
+        return jobs.save(self._prepared.state, job)
+
+
+def cache_miss(rows: int) -> Stop:
+    return Stop("cache_miss", f"--cache-only: {rows:,} rows have no stored answer.")
+
+
+def _listening(prepared: Preparation, stack: ExitStack) -> Pool:
+    if not prepared.settings.simulate:
+        return prepared.pool
+    from llmbatch.simulator import Behaviour, spawn
+
+    lifelike = Behaviour(
+        rpm=6000, burst=0.5, latency=0.25, spread=0.4, faults=0.02, batch_seconds=2, record=False
+    )
+    return prepared.pool.at(stack.enter_context(spawn(lifelike)))

@@ -1,0 +1,55 @@
+"""Why a job is stopping early. Any thread or signal handler may say so; the engine looks before each send."""
+
+import signal
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from llmbatch.errors import StoppedError
+from llmbatch.store.state import explain
+
+
+@dataclass(frozen=True)
+class Stop:
+    cause: str
+    message: str
+    flags: str = ""  # what `resume` needs in order to get further
+    exit_code: int = StoppedError.exit_code
+
+
+class Halt:
+    def __init__(self) -> None:
+        self.reason: Stop | None = None
+        self.abandon = False  # do not wait for the requests in flight
+        self.storage_failed = False
+        self.bug: Exception | None = None
+
+    def stop(self, reason: Stop) -> None:
+        self.reason = self.reason or reason
+
+    def interrupt(self, number: int = signal.SIGINT) -> None:
+        self.reason = Stop(
+            "interrupted", f"Interrupted by {signal.Signals(number).name}.", exit_code=128 + number
+        )
+
+    @contextmanager
+    def catching(self, state_folder: Path) -> Iterator[None]:
+        """Turns an error into a stop, so that the requests in flight can still land."""
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            self.storage_failed = True
+            self.stop(Stop("storage", str(explain(error, state_folder))))
+        except Exception as error:
+            self.bug = self.bug or error
+            self.stop(Stop("error", str(error)))
+
+
+class Interrupted(StoppedError):
+    """A stop that came before the job had begun."""
+
+    def __init__(self, reason: Stop) -> None:
+        super().__init__(f"{reason.message} Nothing was sent.")
+        self.exit_code = reason.exit_code

@@ -1,0 +1,142 @@
+"""Everything that comes before spending: the input is checked, and stored answers are found for it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+
+from llmbatch import jsonio
+from llmbatch.engine.budgets import has_spend_cap
+from llmbatch.engine.events import Listener, Progress
+from llmbatch.engine.forms import Form, schema_of
+from llmbatch.engine.halt import Halt, Interrupted
+from llmbatch.engine.intake import Intake
+from llmbatch.errors import UsageError
+from llmbatch.providers.pools import pool_for
+from llmbatch.providers.prices import PriceList
+from llmbatch.providers.wires import Status
+from llmbatch.rows.keys import Keys
+from llmbatch.rows.readers import open_input
+from llmbatch.rows.shapes import Shaper
+from llmbatch.settings import Choices
+from llmbatch.store.cache import index_answers
+from llmbatch.store.jobs import Job
+from llmbatch.store.state import State
+from llmbatch.store.worklist import Reuse, Worklist, open_worklist
+
+LOOKUPS_AT_ONCE = 50_000
+
+
+class Preparation:
+    def __init__(
+        self, state: State, job: Job, choices: Choices, worklist: Worklist, scratch: Path, folder: Path
+    ) -> None:
+        settings = self.settings = choices.settings
+        self.state, self.job, self.choices, self.worklist = state, job, choices, worklist
+        self.scratch = scratch
+        self.had_finished = job.state == "finished"
+        self.raw = settings.raw or settings.output_format == "openai"
+        self.pool = pool_for(settings)
+        self.prices = {
+            place.server.name: PriceList(place.server, settings.price) for place in self.pool.places
+        }
+        schema = schema_of(settings)
+        self.form = None if schema is None else Form(schema)
+        self.shaper = Shaper(choices, self.pool.first.preset.endpoint, folder)
+        self.keys = Keys(self.pool.name, settings.prompt_version, settings.pack, schema)
+        self.intake = Intake(settings, self.shaper, self.keys, worklist)
+        self.progress = Progress()
+        self._queued: Counter[int] = Counter()
+        self._looked_up = 0
+        self._models_priced = 0
+
+    def read(self, path: Path, shown_as: str, listener: Listener, halt: Halt) -> None:
+        settings = self.settings
+        source = open_input(
+            path,
+            format=settings.input_format,
+            encoding=settings.encoding,
+            delimiter=settings.delimiter,
+            wanted=self.shaper.wanted,
+        )
+        self.shaper.tabular = source.tabular
+        if settings.keep is None:
+            self.intake.survey.columns = dict.fromkeys(source.columns)
+        with closing(source.records):  # type: ignore[type-var]
+            records = islice(source.records, settings.limit)
+            while self.intake.take(records) and not self.intake.is_hopeless:
+                listener.checking(self.intake.survey.records)
+                if halt.reason:
+                    raise Interrupted(halt.reason)
+        self.intake.verdict(shown_as)
+
+    def look_up(self) -> None:
+        """Finds stored answers for the rows taken in since the last time, and queues the rest."""
+        rows, progress = self.intake.survey.rows, self.progress
+        reuse = self._reuse()
+        for first in range(self._looked_up + 1, rows + 1, LOOKUPS_AT_ONCE):
+            last = min(first + LOOKUPS_AT_ONCE - 1, rows)
+            self.worklist.look_up(first, last, reuse)
+            for status, bought, count in self.worklist.found(first, last):
+                progress.cached += 0 if bought else count
+                progress.failed += 0 if status == Status.OK else count
+            queued = self.worklist.enqueue(first, last)
+            self._queued.update(queued)
+            progress.waiting += sum(queued.values())
+        self._looked_up = progress.rows = rows
+
+    def take_queued(self) -> Counter[int]:
+        queued, self._queued = self._queued, Counter()
+        return queued
+
+    def check_can_send(self) -> None:
+        """Raises UsageError if rows that need a request could not be sent, or not within the spend cap."""
+        survey, settings = self.intake.survey, self.settings
+        if len(survey.models) > self._models_priced:
+            self._models_priced = len(survey.models)
+            for place in self.pool.places:
+                place.server.require_key()
+                models = [place.model] if place.model else list(survey.models)
+                prices = self.prices[place.server.name]
+                prices.expect(models)
+                if has_spend_cap(settings) and (
+                    unpriced := [model for model in models if not prices.price(model)]
+                ):
+                    raise UsageError(
+                        f"A spend cap needs a price, and {unpriced[0]} has none. "
+                        "Add --price IN,OUT, in dollars a million tokens."
+                    )
+        if has_spend_cap(settings) and survey.first_uncapped:
+            raise UsageError(
+                f"A spend cap needs to know each request's worst case, and line {survey.first_uncapped} "
+                "has no output cap. Add --max-tokens N."
+            )
+        if settings.mode != "online" and "messages" in survey.endpoints:
+            raise UsageError(f"--mode {settings.mode} is for OpenAI's APIs, not for --endpoint messages.")
+        if settings.mode != "batch" and (
+            settings.no_wait or ("deadline" in self.choices.flags and not self.job.id)
+        ):
+            raise UsageError(
+                "--no-wait and --deadline need --mode batch. To bound any job, use --time-limit."
+            )
+
+    def _reuse(self) -> Reuse:
+        settings, job = self.settings, self.job
+        # Ages are taken at the job's start, so that what it has reused once it keeps.
+        oldest = job.created_at - settings.cache_ttl if settings.cache_ttl else 0
+        return Reuse(
+            job.id or 0,
+            math.inf if settings.no_cache else oldest,
+            jsonio.dumps(job.caps).decode(),
+            retry_invalid=self.had_finished,
+            raw=self.raw,
+        )
+
+
+@contextmanager
+def prepare(state: State, job: Job, choices: Choices, scratch: Path, folder: Path) -> Iterator[Preparation]:
+    index_answers(state)
+    with open_worklist(scratch.with_suffix(".db"), state.path) as worklist:
+        yield Preparation(state, job, choices, worklist, scratch, folder)

@@ -1,0 +1,74 @@
+"""The engine runs on a thread and an event loop of its own.
+
+So it works the same from a script, a notebook or a coroutine, and an interruption of the caller
+can never land in the middle of a commit.
+"""
+
+import asyncio
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from typing import Any, Generic, TypeVar
+
+from llmbatch.engine.halt import Halt
+from llmbatch.errors import Signalled
+
+T = TypeVar("T")
+
+
+class EngineThread(Generic[T]):
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, T]], halt: Halt) -> None:
+        self.future: Future[T] = Future()
+        self.future.set_running_or_notify_cancel()
+        self._halt = halt
+        threading.Thread(target=self._run, args=(work,), name="llmbatch", daemon=True).start()
+
+    def result(self) -> T:
+        """An interruption lets the requests in flight land before it goes on its way. A second one does not."""
+        try:
+            self._wait()
+        except BaseException as interruption:
+            self.stop(interruption.number if isinstance(interruption, Signalled) else signal.SIGINT)
+            raise
+        return self.future.result()
+
+    async def aresult(self) -> T:
+        try:
+            return await asyncio.wrap_future(self.future)
+        except asyncio.CancelledError:
+            await self.astop()
+            raise
+
+    def stop(self, number: int = signal.SIGINT) -> None:
+        self._halt.interrupt(number)
+        try:
+            self._wait()
+        finally:
+            self._halt.abandon = True
+
+    async def astop(self) -> None:
+        self._halt.interrupt()
+        await asyncio.to_thread(self._wait)
+
+    def _wait(self) -> None:
+        while not wait([self.future], timeout=0.2).done:  # a signal may go to another thread, so keep looking
+            pass
+
+    def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
+        try:
+            with asyncio.Runner(loop_factory=_new_loop) as runner:
+                outcome = runner.run(work())
+        except BaseException as error:
+            self.future.set_exception(error)
+        else:
+            self.future.set_result(outcome)
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()

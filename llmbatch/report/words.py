@@ -1,0 +1,57 @@
+"""Figures and foreign text, as they are shown to people."""
+
+import re
+import shlex
+from pathlib import Path
+
+from rich.console import Console
+
+from llmbatch.settings import Settings
+
+# Control codes, lone surrogates, and marks that reorder a line.
+UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def plain_console(*, stderr: bool) -> Console:
+    """It reads nothing as markup. Without a terminal it never wraps a line."""
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    return console
+
+
+def printable(text: object) -> str:
+    return UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", str(text))
+
+
+def dollars(amount: float | None) -> str:
+    """Small amounts keep three figures, so that none looks like nothing."""
+    if amount is None:
+        return "unknown"
+    size, decimals = abs(amount), 2
+    while 1e-10 < size < 10 ** (2 - decimals):
+        decimals += 1
+    return f"{'-' if amount < -1e-10 else ''}${size:,.{decimals}f}"
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.{1 if seconds < 10 * length else 0}f} {unit}"
+    return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short_path(name: str | Path) -> str:
+    path = Path(name)
+    return printable(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def command(settings: Settings, words: str) -> str:
+    """A command that works on the same state folder."""
+    folder = short_path(settings.state_dir)
+    elsewhere = "" if folder == Settings.state_dir else f" --state-dir {shlex.quote(folder)}"
+    return f"llmbatch {words.strip()}{elsewhere}"

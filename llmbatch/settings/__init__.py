@@ -1,0 +1,6 @@
+"""Every setting, declared once, and where its value comes from."""
+
+from llmbatch.settings.fields import Settings
+from llmbatch.settings.sources import Choices, resolve
+
+__all__ = ["Choices", "Settings", "resolve"]

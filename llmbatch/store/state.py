@@ -1,0 +1,120 @@
+"""The state folder and its database."""
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from hashlib import sha256
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from llmbatch.errors import LlmbatchError, StoppedError, UsageError
+
+VERSION = 1
+DATABASE = "state.db"
+BUSY_SECONDS = 120
+
+
+class State:
+    def __init__(self, folder: Path, db: sqlite3.Connection) -> None:
+        self.folder = folder
+        self.path = folder / DATABASE
+        self.db = db
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
+            yield self.db
+
+    def subfolder(self, name: str) -> Path:
+        (self.folder / name).mkdir(exist_ok=True)
+        return self.folder / name
+
+    def scratch(self, owner: str) -> Path:
+        """A stem for the files of whoever holds the lock of the same name. Leftovers are overwritten."""
+        return self.subfolder("work") / sha256(owner.encode(errors="replace")).hexdigest()[:16]
+
+
+@contextmanager
+def open_state(folder: Path) -> Iterator[State]:
+    """Any storage failure inside the block comes out as one clear error."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not any(folder.iterdir()):  # a folder with other things in it is not ours to hide
+            folder.chmod(0o700)
+            (folder / ".gitignore").write_text("*\n")
+        if not (folder / DATABASE).exists():
+            (folder / DATABASE).touch(mode=0o600)
+        with closing(sqlite3.connect(folder / DATABASE, timeout=BUSY_SECONDS, isolation_level=None)) as db:
+            _upgrade(db, folder)
+            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute("PRAGMA secure_delete = FAST")
+            db.execute("PRAGMA wal_autocheckpoint = 8000")
+            yield State(folder, db)
+    except (sqlite3.Error, OSError) as error:
+        raise explain(error, folder) from error
+
+
+def explain(error: sqlite3.Error | OSError, folder: Path) -> LlmbatchError:
+    if isinstance(error, OSError):
+        where = error.filename or "a file"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return StoppedError(
+                f"The disk is full: cannot write {where} ({error.strerror}). Free some space."
+            )
+        if error.errno == errno.EPIPE:
+            return StoppedError("The program that was reading the results has closed the pipe.")
+        return UsageError(f"Cannot use {where}: {error.strerror}.")
+    name, path = getattr(error, "sqlite_errorname", ""), folder / DATABASE
+    if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+        return StoppedError(f"The disk is full or failing: cannot write in {folder}. Free some space.")
+    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return UsageError(
+            f"The database {path} is damaged, and has been left as it is. Save its answers with "
+            f"`sqlite3 {path} .recover | sqlite3 new.db` and put new.db in its place, or use another --state-dir."
+        )
+    return StoppedError(f"Cannot use the database {path}: {error}.")
+
+
+@contextmanager
+def exclusive(lock: Path, refusal: str) -> Iterator[None]:
+    held = FileLock(lock, timeout=0.5)  # long enough to outlast a look by `is_held`
+    try:
+        held.acquire()
+    except Timeout:
+        raise UsageError(refusal) from None
+    try:
+        yield
+    finally:
+        lock.unlink(missing_ok=True)
+        held.release()
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        if lock.exists():
+            with FileLock(lock, timeout=0):
+                pass
+    except Timeout:
+        return True
+    except OSError:
+        pass
+    return False
+
+
+def _upgrade(db: sqlite3.Connection, folder: Path) -> None:
+    with FileLock(folder / "upgrade.lock"):
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > VERSION:
+            raise UsageError(
+                f"{folder} was written by a newer llmbatch. Upgrade, or use another --state-dir."
+            )
+        if version < VERSION:
+            from sqlite_utils import Database  # slow to import
+
+            from llmbatch.store.schema import migrations
+
+            migrations.apply(Database(db, execute_plugins=False, recursive_triggers=False))
+        db.execute("PRAGMA journal_mode = WAL")
