@@ -118,7 +118,7 @@ class Concurrency:
 
     def _stride(self) -> float:
         """Where each experiment takes long, there is time for only a few."""
-        return max(2.0, 8 * self._latency) if self._bold else 2.0
+        return 2 * (1 + self._latency) ** 2 if self._bold else 2.0
 
     def _retreat(self, now: float) -> None:
         window = min(self.window // 2, self._best.window if self._best else self.window)

@@ -16,6 +16,7 @@ class Mirror:
         self._caution = 1.0 if unit is Unit.REQUESTS else 1.1  # token counts are estimates
         self._share = share
         self.limit = self.rate = self._level = self._reserve = self._level_at = 0.0
+        self._overflowed_at = -math.inf
         self.daily = False
         self.scale = 1.0
         self._reserved = self._used = self._charged = 0.0  # fading sums of tokens
@@ -35,8 +36,9 @@ class Mirror:
         charge = cost * self.scale
         if charge <= self.limit:
             level = self._level + (now - self._level_at) * self.rate
-            self._level = (level if level < self.limit else self.limit) - charge
-            self._level_at = now
+            if level > self.limit:
+                level, self._overflowed_at = self.limit, now
+            self._level, self._level_at = level - charge, now
 
     def read(self, said: Announcement, lease: Lease, outcome: Outcome, sent: float, now: float) -> None:
         """Headers describe the moment their request arrived, however late the reply."""
@@ -55,8 +57,10 @@ class Mirror:
         self.full_at = then + (seconds_to_full or period)
         self._reserve = (1 - self._share) * limit if self.daily else rate * MARGIN_SECONDS
         self._read_at, self._read_sent = then, lease.sent
-        # No debt: what did not fit was refused, and cost nothing.
         level = remaining + (now - then) * rate - (sent - lease.sent[unit]) * self.scale
+        if self._overflowed_at > then:  # not all of that refill found room
+            level = min(level, self._level + (now - self._level_at) * rate)
+        # No debt: what did not fit was refused, and cost nothing.
         self._level = 0.0 if level < 0 else level if level < limit else limit
         self._level_at = now
 

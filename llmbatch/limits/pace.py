@@ -38,6 +38,7 @@ class Pace:
         self._wall_stands = False  # the request that ended the last pause was refused too
         self._refused_rate = math.inf
         self._wary_seconds = 0.0
+        self._measured = self._best_measured = self._fresh_start = 0.0
 
     @property
     def rate(self) -> float:
@@ -74,7 +75,7 @@ class Pace:
         pause = retry_after or 0.0
         if self._wall_stands or not retry_after:
             accepted, seconds = self._sample(cost, now)
-            one_turn, patience = seconds * cost / accepted, 0.8 * math.sqrt(now - self._wall_began)
+            one_turn, patience = seconds * cost / accepted, math.sqrt(now - self._wall_began)
             pause = max(pause, min(60.0, max(0.1, one_turn, patience)))
         self.ready_at = max(self.ready_at, now + pause)
         self._slow_down(cost, now)
@@ -85,11 +86,21 @@ class Pace:
             self._runs.pop()
         else:
             self._wall_began, self._refused_rate = now, self.rate
+            self._check_for_a_slide()
         # A run that may well be refused starts slowly enough for a 429 to come back first.
         doubtful = self._wall_stands or self._refused_rate == math.inf
         self._wary_seconds = min(1.0, 1.2 * (now - sent_at)) if doubtful else 0.0
         self._run_length = 0
         self.ready_at = self._paused_at = now
+
+    def _check_for_a_slide(self) -> None:
+        """Some providers refuse a share of requests at any rate, so each cut leads to another.
+
+        Once the rate has halved, it starts again from above. If the limit really fell, that costs a few 429s.
+        """
+        best = max(self._best_measured, self._measured)
+        slid = 0 < self._measured < best / 2
+        self._fresh_start, self._best_measured = (4 * best, 0.0) if slid else (0.0, best)
 
     def _slow_down(self, cost: float, now: float) -> None:
         accepted, seconds = self._sample(cost, self.ready_at)
@@ -101,8 +112,10 @@ class Pace:
         cut = UNDERSHOOT * min(1.0, measured / refused) ** TRUST
         if self.ceiling < math.inf:  # a small sample does not outweigh an announced limit
             cut = max(0.5, cut) ** (accepted / (accepted + cost * SAMPLE_REQUESTS / 2))
-        self._base = refused * cut
-        self.limit = self._base / UNDERSHOOT
+        self._base = self._fresh_start or refused * cut
+        self.limit = refused * cut / UNDERSHOOT
+        sound = accepted >= SAMPLE_REQUESTS * cost and seconds < self.ready_at - self._born_at
+        self._measured = measured if sound else 0.0
         if self._share < 1 and self.ceiling == math.inf and measured > 0.8 * refused:
             self._base, self._creeps_from = measured * self._share, now + SHARE_SECONDS
 

@@ -1,7 +1,13 @@
-"""Seeded providers, and how near a ten-minute job comes to the most that each allows."""
+"""Seeded providers, and how near a ten-minute job comes to the most that each allows.
+
+`PYTHONPATH=tests python -m limits.sweep COUNT SLOWEST_RPM FASTEST_RPM` prints a table.
+"""
 
 import math
 import random
+import sys
+from collections import defaultdict
+from statistics import fmean
 from typing import NamedTuple
 
 from limits.virtual import Bucket, FixedWindow, Job, Limit, Provider, SlidingWindow, rows
@@ -24,6 +30,23 @@ class Trial(NamedTuple):
     efficiency: float
     throttled: int
     answered: int
+
+    @property
+    def on_target(self):
+        return self.efficiency >= (0.95 if self.announced else 0.90)
+
+    @property
+    def handicap(self):
+        """Why this provider is known to be beyond the target, if it is."""
+        if self.rpm < 30:
+            return "under 30 RPM"
+        if self.unit is Unit.TOKENS and self.burst * self.rpm / 60 < (3 if self.kind is Bucket else 30):
+            return "a token burst of a few requests"
+        if self.counts_refusals and self.rpm < 100:
+            return "429s count, under 100 RPM"
+        if not self.announced and self.latency > 20:
+            return "replies take over 20 s"
+        return None
 
 
 def trial(seed, announced, rpms):
@@ -79,3 +102,23 @@ def _flawless_total(limit, job, start):
         limit.charge(amount)
         total += amount
     return total
+
+
+def print_table(count, slowest, fastest):
+    for announced in (True, False):
+        groups = defaultdict(list)
+        for seed in range(count):
+            result = trial(seed, announced, (slowest, fastest))
+            groups[result.handicap or "all others"].append(result)
+        for name, group in sorted(groups.items()):
+            efficiencies = [result.efficiency for result in group]
+            throttled = fmean(result.throttled / result.answered for result in group)
+            print(
+                f"| {'yes' if announced else 'no'} | {name} "
+                f"| {sum(result.on_target for result in group)} of {len(group)} "
+                f"| {fmean(efficiencies):.1%} | {min(efficiencies):.0%} | {throttled:.1%} |"
+            )
+
+
+if __name__ == "__main__":
+    print_table(*map(int, sys.argv[1:]))

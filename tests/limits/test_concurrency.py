@@ -5,8 +5,8 @@ from itertools import islice
 from statistics import median
 
 import pytest
-
 from limits.virtual import Job, Limit, Provider, rows
+
 from llmbatch.limits.governor import Governor
 from llmbatch.limits.leases import Binds, Demand, Feedback, Outcome, Unit, Wait
 
@@ -38,7 +38,8 @@ def test_the_first_wave_is_small_and_only_an_answer_widens_it(timeout):
     for now in range(1, 50):
         for lease in leases:
             governor.settle(lease, Feedback(Outcome.FAILED), now)
-        assert len(leases := fill(governor, now)) == wave
+        leases = fill(governor, now)
+        assert len(leases) == wave
     assert governor.wait(SMALL, 1e6) == Wait(math.inf, Binds.CONCURRENCY)
 
 

@@ -4,8 +4,8 @@ import math
 from itertools import chain, islice, repeat
 
 import pytest
-
 from limits.virtual import DailyLimit, Job, Limit, Provider, Row, rows
+
 from llmbatch.limits.governor import Governor
 from llmbatch.limits.leases import Announcement, Binds, Demand, Feedback, Outcome, Unit, Wait
 
