@@ -7,7 +7,7 @@ number in flight over the latency, and the larger window is kept only if it rais
 
 import math
 
-from llmbatch.limits.cohort import Cohort, Reading
+from llmbatch.limits.cohort import TICK, Cohort, Reading
 from llmbatch.limits.leases import Lease, Outcome
 
 SMALLEST, FIRST_WAVE = 2, 10
@@ -27,7 +27,7 @@ class Concurrency:
         self.in_flight = 0
         self.window = self._target = self._first_wave
         self.opens_at = math.inf  # when the window may next widen by one on its way to the target
-        self.vouched = False  # a server that announces limits has promised to serve that much
+        self._promised = math.inf  # requests a second, if the server announces a limit
         self._answered = False
         self._latency = 0.0
         self._cohort = Cohort(self.window, hasty=True, least_crowd=0)
@@ -37,14 +37,14 @@ class Concurrency:
         self._rest, self._next_rest = 0, 1
         self._timeouts, self._retreated_at = 0.0, -math.inf
 
+    def promise(self, requests_a_second: float) -> None:
+        """A server that announces a limit is taken to serve that much, so the window may leap."""
+        self._promised = min(self._promised, requests_a_second)
+
     def enter(self, lease: Lease) -> None:
         self.in_flight = crowd = self.in_flight + 1
         if crowd > self.window and self.window < self._target:
-            # Widening gradually lets a 429 come back before a whole wave has left.
-            self.window += 1
-            gap = min(self._latency, 2.0) / self.window
-            opened_at = max(self.opens_at, lease.granted_at - CATCH_UP_SECONDS)
-            self.opens_at = opened_at + gap if self.window < self._target else math.inf
+            self._widen(lease.granted_at)
         if self._cohort.vacancies:
             self._cohort.offer(lease, crowd)
 
@@ -68,10 +68,20 @@ class Concurrency:
         self._answered = False
         self._try(self._cohort.window, now)
 
+    def _widen(self, now: float) -> None:
+        """Gradually, so that a 429 comes back before a whole wave has left."""
+        self.window += 1
+        growth_seconds = 0.25 + self._latency / 20  # for the window to grow e-fold
+        if self.window < self._promised * self._latency:  # within the announced rate, there is less to fear
+            growth_seconds = min(growth_seconds, self._latency)
+        self.opens_at = max(self.opens_at, now - CATCH_UP_SECONDS) + growth_seconds / self.window
+        if self.window >= self._target:
+            self.opens_at = math.inf
+
     def _begin(self, latency: float, now: float) -> None:
         self._answered = True
-        self._latency = self._latency or latency
-        leaps = self.vouched and self._best is None and self._bold
+        self._latency = self._latency or latency + TICK
+        leaps = self._trusting and self._best is None
         self._aim(min(self._most, math.ceil(self.window * self._stride())) if leaps else self._target, now)
 
     def _judge(self, reading: Reading) -> Reading:
@@ -99,7 +109,9 @@ class Concurrency:
             return best.window
         if self._upward or best.latency < HARMLESS_SECONDS:
             wanted = best.window * self._stride()
-            if not self.vouched:
+            if self._trusting:
+                wanted *= self._stride()
+            else:
                 # Even if the newcomers only queue, they are answered well within the timeout.
                 drained = (best.window if self._bold else best.crowd) / best.latency * self._timeout * 0.4
                 wanted = min(wanted, best.window * 8, max(drained, best.window * 1.25 * self._bold))
@@ -115,6 +127,10 @@ class Concurrency:
         if self._upward:
             self._rest, self._next_rest = self._next_rest, min(LONGEST_REST, 4 * self._next_rest)
         self._upward = not self._upward
+
+    @property
+    def _trusting(self) -> bool:
+        return self._bold and self._promised < math.inf
 
     def _stride(self) -> float:
         """Where each experiment takes long, there is time for only a few."""

@@ -7,12 +7,12 @@ provider announces, and the pace of each unit that has drawn a 429.
 import math
 
 from llmbatch.limits.concurrency import Concurrency
-from llmbatch.limits.leases import NOTHING, Binds, Demand, Feedback, Lease, Outcome, Unit, Wait
+from llmbatch.limits.leases import NOTHING, Announcement, Binds, Demand, Feedback, Lease, Outcome, Unit, Wait
 from llmbatch.limits.mirror import Mirror
 from llmbatch.limits.pace import Pace
 from llmbatch.limits.tokens import TokenEstimate
 
-PACE_OF_ANNOUNCED = 0.99  # an exact pace would be refused whenever the network delayed a request
+PACE_OF_ANNOUNCED = 0.995  # an exact pace would be refused whenever the network delayed a request
 BINDS = (Binds.RPM, Binds.TPM, Binds.TPM, Binds.TPM)  # indexed by Unit
 
 
@@ -85,7 +85,7 @@ class Governor:
             self._estimate.learn(lease.demand, feedback)
         for said in feedback.announcements:
             unit = said.unit
-            mirror = self._mirrors.get(unit) or self._new_mirror(unit, now)
+            mirror = self._mirrors.get(unit) or self._new_mirror(said, lease, now)
             mirror.read(said, lease, outcome, self._sent[unit], now)
             if mirror.daily and mirror.read_as_spent(lease.cost[unit]):
                 self.day_spent_until = mirror.full_at
@@ -115,8 +115,9 @@ class Governor:
             return min(suspects)[1]
         return Unit.TOKENS if named is Binds.TPM else Unit.REQUESTS
 
-    def _new_mirror(self, unit: Unit, now: float) -> Mirror:
-        self._concurrency.vouched = True
+    def _new_mirror(self, said: Announcement, lease: Lease, now: float) -> Mirror:
+        unit = said.unit
+        self._concurrency.promise(said.limit / 60 / min(said.limit, max(1, lease.cost[unit])))
         if self._share < 1 and unit not in self._paces:
             self._new_pace(unit, now)
         mirror = self._mirrors[unit] = Mirror(unit, self._share)

@@ -5,7 +5,8 @@ import math
 from llmbatch.limits.leases import NOTHING, Announcement, Lease, Outcome, Unit
 
 MINUTE, DAY = 60.0, 86_400.0
-MARGIN_SECONDS = 0.1  # of refill are left unspent, because requests overtake each other on the way
+MARGIN_SECONDS = 0.15  # of refill are left unspent
+BELIEF_SECONDS = 1.0  # of readings are needed to believe in more room than was expected
 MEMORY = 0.98  # the weight that past readings keep at each new one
 
 
@@ -49,20 +50,22 @@ class Mirror:
         if unit is Unit.TOKENS and outcome is Outcome.ANSWERED:
             self._learn_scale(said, lease)
         period = MINUTE
-        if seconds_to_full and seconds_to_full > MINUTE + 5:
+        if seconds_to_full and seconds_to_full > MINUTE + 5:  # no minute's bucket takes so long to fill
             period = min(DAY, seconds_to_full * limit / max(1.0, limit - remaining))
         self.limit, self.remaining = limit, remaining
         self.rate = rate = limit / period
         self.daily = period > DAY / 12
         self.full_at = then + (seconds_to_full or period)
         self._reserve = (1 - self._share) * limit if self.daily else rate * MARGIN_SECONDS
-        self._read_at, self._read_sent = then, lease.sent
-        level = remaining + (now - then) * rate - (sent - lease.sent[unit]) * self.scale
-        if self._overflowed_at > then:  # not all of that refill found room
-            level = min(level, self._level + (now - self._level_at) * rate)
-        # No debt: what did not fit was refused, and cost nothing.
-        self._level = 0.0 if level < 0 else level if level < limit else limit
-        self._level_at = now
+        level = min(limit, remaining + (now - then) * rate - (sent - lease.sent[unit]) * self.scale)
+        expected = self._level + (now - self._level_at) * rate
+        if level > expected:
+            # Bad news is believed at once, good news slowly: this request may have overtaken others,
+            # or the refill since may have overflowed a full bucket.
+            belief = 0 if self._overflowed_at > then else (then - self._read_at) / BELIEF_SECONDS
+            level = expected + (level - expected) * belief if belief < 1 else level
+        self._level = level if level > 0 else 0.0  # what did not fit was refused, and left no debt
+        self._level_at, self._read_at, self._read_sent = now, then, lease.sent
 
     def read_as_spent(self, cost: float) -> bool:
         return self.remaining - self._reserve < cost * self.scale <= self.limit
@@ -72,7 +75,7 @@ class Mirror:
         refilled = self.remaining + (lease.granted_at - self._read_at) * self.rate
         if refilled < said.limit == self.limit:
             sent, before = lease.sent, self._read_sent
-            reserved, used = sent[1] - before[1], sent[2] - before[2] + sent[3] - before[3]
+            reserved, used = sent[1] - before[1], sent[2] - before[2] + sent[3] - before[3]  # see Unit
             charged = refilled - said.remaining
         else:  # some refill may have overflowed, but the bucket lacks at least this request's charge
             _, reserved, prompt, output = lease.cost

@@ -54,8 +54,8 @@ class Pace:
         self._accepted += cost
         seconds = cost / self.rate
         if seconds and self._creeps_from <= now <= self.ready_at + CATCH_UP_SECONDS:  # idling proves nothing
-            # While the pace is young its rate is a rough guess, and a step takes a fifth of its age.
-            youth = seconds / (0.2 * (now - self._born_at) + seconds)
+            # While the pace is young its rate is a rough guess, and a step takes a third of its age.
+            youth = seconds / ((now - self._born_at) / 3 + seconds)
             self._creep += min(seconds / CREEP_SECONDS, max(1 / CREEP_REQUESTS, youth))
         seconds = max(seconds, self._wary_seconds / self._run_length)
         self.ready_at = max(self.ready_at, now - CATCH_UP_SECONDS) + seconds

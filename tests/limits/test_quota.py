@@ -175,6 +175,17 @@ def test_endless_429s_are_tried_ever_more_rarely():
     assert 10 <= tries <= 25
 
 
+def test_429s_that_come_at_any_rate_do_not_drag_the_pace_to_nothing():
+    class Capricious(Provider):
+        def receive(self, row, now):
+            if self.random.random() < 0.01:
+                return now + self.round_trip, Feedback(Outcome.THROTTLED)
+            return super().receive(row, now)
+
+    job = Job(Capricious(latency=0.5), max_in_flight=50).run(400)
+    assert job.answers_a_second(100, 400) >= 40  # of 100 without the 429s
+
+
 def test_a_late_reply_does_not_bring_back_room_that_was_spent():
     limits = governor()
     early, late = limits.grant(SMALL, 0.0), limits.grant(SMALL, 0.1)
