@@ -1,12 +1,23 @@
 """What the ledger of attempts adds up to."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
-from llmbatch.store.state import State
+from llmbatch.store.journal import ANSWERED, Attempt
+from llmbatch.store.state import BUSY_SECONDS, State
 
-GROUPINGS = {"job": "job", "model": "model", "tenant": "tenant", "day": "CAST(at / 86400 AS INTEGER)"}
+HOUR, DAY = 3600, 86_400
+GROUPINGS = {"job": "job", "model": "model", "tenant": "tenant", "day": f"CAST(at / {DAY} AS INTEGER)"}
+ATTEMPTS_A_THREAD, MOST_THREADS = 100_000, 4
+# A refusal is quick and would flatter the latency. So would leaving out the attempts that timed out.
+TIMED_OUT = "timeout"
+IS_TIMED = f"latency IS NOT NULL AND (status = '{ANSWERED}' OR code = '{TIMED_OUT}')"
 
 ATTEMPT_SUMS = {
     "requests": "count(*)",
@@ -59,7 +70,12 @@ class Spend:
 
     @property
     def saved_usd(self) -> float:
-        return float(sum(value for name, value in asdict(self).items() if name.endswith("_saved_usd")))
+        return float(sum(value for name, value in vars(self).items() if name.endswith("_saved_usd")))
+
+    def add(self, names: Iterable[str], amounts: Iterable[float | None]) -> None:
+        sums = vars(self)
+        for name, amount in zip(names, amounts, strict=True):
+            sums[name] += amount or 0
 
 
 class Reused(NamedTuple):
@@ -80,23 +96,27 @@ class Scope:
     job: int | None = None
     since: float = 0
     simulated: bool = False
+    server: str | None = None
 
     def where(self) -> str:
-        if self.job is not None:
-            return f"job = {self.job:d} AND at >= {self.since!r}"
+        """The condition. Its parameters are this scope's fields."""
         # The plus keeps SQLite from walking the index when it needs nearly every row.
-        return f"+job IN (SELECT id FROM jobs WHERE simulated = {self.simulated:d}) AND at >= {self.since!r}"
+        of_kind = "+job NOT IN (SELECT id FROM jobs WHERE simulated != :simulated)"
+        tests = (
+            of_kind if self.job is None else "job = :job",
+            self.since and "at >= :since",
+            self.server and "server = :server",
+        )
+        return " AND ".join(test for test in tests if isinstance(test, str))
 
 
 def spend_by(state: State, grouping: str | None, scope: Scope) -> dict[Any, Spend]:
-    groups: dict[Any, Spend] = {}
-    key, group_by = (GROUPINGS[grouping], "GROUP BY 1") if grouping else ("NULL", "")
-    for table, sums in (("attempts", ATTEMPT_SUMS), ("reuse", REUSE_SUMS)):
-        query = f"SELECT {key}, {', '.join(sums.values())} FROM {table} WHERE {scope.where()} {group_by}"
-        for name, *values in state.db.execute(query):
-            spend = groups.setdefault(name, Spend())
-            for column, value in zip(sums, values, strict=True):
-                setattr(spend, column, value or getattr(spend, column))
+    key = GROUPINGS[grouping] if grouping else None
+    groups = _sum_attempts(state, key, ATTEMPT_SUMS, scope)
+    if not scope.server:  # a reused answer came from no server
+        _add(
+            groups, REUSE_SUMS, state.db.execute(_query("reuse", key, REUSE_SUMS, scope.where()), vars(scope))
+        )
     return dict(sorted(groups.items()))
 
 
@@ -104,12 +124,60 @@ def spend_in(state: State, scope: Scope) -> Spend:
     return spend_by(state, None, scope)[None]
 
 
+def cost_over_time(state: State, seconds: int, scope: Scope) -> dict[int, Spend]:
+    """The cost alone, which is quicker to add up, by the Unix time at which each period starts."""
+    sums = {name: ATTEMPT_SUMS[name] for name in ("known_cost_usd", "unpriced_requests")}
+    return dict(sorted(_sum_attempts(state, _period(seconds), sums, scope).items()))
+
+
 def total(parts: Iterable[Spend]) -> Spend:
     whole = Spend()
     for part in parts:
-        for column in fields(Spend):
-            setattr(whole, column.name, getattr(whole, column.name) + getattr(part, column.name))
+        whole.add(vars(part), vars(part).values())
     return whole
+
+
+def traffic(state: State, seconds: int, scope: Scope) -> list[tuple[int, int, int]]:
+    """Each period's start, answered requests and tokens. Batches are left out: they have their own limits."""
+    sums = {"requests": "count(*)", "tokens": "sum(input_tokens + output_tokens)"}
+    where = f"{scope.where()} AND status = '{ANSWERED}' AND mode != 'batch'"
+    return state.db.execute(_query("attempts", _period(seconds), sums, where), vars(scope)).fetchall()
+
+
+def duration(state: State, job: int) -> float:
+    """From a job's first attempt to its last."""
+    ends = (
+        f"(SELECT at FROM attempts WHERE job = :job ORDER BY id {way} LIMIT 1)" for way in ("DESC", "ASC")
+    )
+    return float(state.db.execute(f"SELECT {' - '.join(ends)}", {"job": job}).fetchone()[0] or 0)
+
+
+def latency(attempt: Attempt) -> float | None:
+    """The attempt's latency, if it is one that IS_TIMED."""
+    return attempt.latency if attempt.status == ANSWERED or attempt.code == TIMED_OUT else None
+
+
+def latencies(state: State, scope: Scope, every: int = 1) -> Iterator[float]:
+    query = f"SELECT latency FROM attempts WHERE id % {every:d} = 0 AND {scope.where()} AND {IS_TIMED}"
+    return (seconds for (seconds,) in state.db.execute(query, vars(scope)))
+
+
+def p99(state: State, job: int) -> float | None:
+    timed = f"FROM attempts WHERE job = :job AND {IS_TIMED}"
+    query = f"SELECT latency {timed} ORDER BY latency DESC LIMIT 1 OFFSET (SELECT count(*) / 100 {timed})"
+    found = state.db.execute(query, {"job": job}).fetchone()
+    return found[0] if found else None
+
+
+def attempts(state: State, job: int) -> Iterator[Attempt]:
+    query = f"SELECT {', '.join(Attempt._fields)} FROM attempts WHERE job = ?"
+    return map(Attempt._make, state.db.execute(query, (job,)))
+
+
+def limits(state: State, job: int) -> tuple[float | None, float | None]:
+    """The requests and tokens a minute that the job's servers allowed, over all its models."""
+    rpm, tpm = state.db.execute("SELECT sum(rpm), sum(tpm) FROM limits WHERE job = ?", (job,)).fetchone()
+    return rpm, tpm
 
 
 def record_reuse(state: State, job: int, reuse: Iterable[Reused]) -> None:
@@ -126,3 +194,36 @@ def record_limits(
         db.executemany(
             "INSERT OR REPLACE INTO limits VALUES (?, ?, ?, ?, ?)", [(job, *row) for row in limits]
         )
+
+
+def _period(seconds: int) -> str:
+    return f"CAST(at / {seconds:d} AS INTEGER) * {seconds:d}"
+
+
+def _query(table: str, key: str | None, sums: dict[str, str], where: str) -> str:
+    group_by = "GROUP BY 1" if key else ""
+    return f"SELECT {key or 'NULL'}, {', '.join(sums.values())} FROM {table} WHERE {where} {group_by}"
+
+
+def _add(groups: dict[Any, Spend], sums: dict[str, str], rows: Iterable[Any]) -> dict[Any, Spend]:
+    for name, *amounts in rows:
+        groups.setdefault(name, Spend()).add(sums, amounts)
+    return groups
+
+
+def _sum_attempts(state: State, key: str | None, sums: dict[str, str], scope: Scope) -> dict[Any, Spend]:
+    """A long ledger is summed in parts, side by side: an index for it would slow every job's commits."""
+    (last,) = state.db.execute("SELECT coalesce(max(id), 0) FROM attempts").fetchone()
+    threads = min(last // ATTEMPTS_A_THREAD, os.cpu_count() or 1, MOST_THREADS)
+    if threads < 2:
+        return _add({}, sums, state.db.execute(_query("attempts", key, sums, scope.where()), vars(scope)))
+
+    def part(number: int) -> list[Any]:
+        ids = f"id > {last * number // threads} AND id <= {last * (number + 1) // threads}"
+        with closing(sqlite3.connect(state.path, timeout=BUSY_SECONDS)) as db:
+            return db.execute(
+                _query("attempts", key, sums, f"{ids} AND {scope.where()}"), vars(scope)
+            ).fetchall()
+
+    with ThreadPoolExecutor(threads) as pool:
+        return _add({}, sums, chain.from_iterable(pool.map(part, range(threads))))

@@ -1,0 +1,1 @@
+"""`cost-report`: what the ledger says, as a sheet that every format can draw."""
