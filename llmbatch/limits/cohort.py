@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from llmbatch.limits.leases import Lease, Outcome
 
-LARGEST = 512
+LARGEST = 512  # enough to average out the lengths of answers
+BLUR_SECONDS = 0.6  # enough to average out the stalls of a busy client
 TICK = 1e-4  # a coarse clock may time a reply at zero
 
 
@@ -30,9 +31,10 @@ class Reading(NamedTuple):
 class Cohort:
     """A hasty cohort is enough to judge a long stride by; a short one needs a careful cohort."""
 
-    def __init__(self, window: int, *, hasty: bool, least_crowd: float) -> None:
+    def __init__(self, window: int, *, hasty: bool, least_crowd: float, busy_rate: float = 0) -> None:
         self.window = window
-        self.vacancies = min(LARGEST, max(10, window // 2) if hasty else max(24, 3 * window))
+        size = min(LARGEST, max(10, window // 2) if hasty else max(24, 3 * window))
+        self.vacancies = max(size, round(busy_rate * BLUR_SECONDS))
         self._quorum = self.vacancies * (0.66 if hasty else 0.95)
         self._least_crowd = least_crowd
         self._out: dict[float, tuple[int, float]] = {}  # by lease number: its crowd, and when it left

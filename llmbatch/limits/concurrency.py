@@ -12,8 +12,9 @@ from llmbatch.limits.leases import Lease, Outcome
 
 SMALLEST, FIRST_WAVE = 2, 10
 SLOWEST_TURN_SECONDS = 60  # the first wave survives a server that takes this long over each in turn
-HARMLESS_SECONDS = 0.1  # replies this quick have met no queue worth avoiding
+HARMLESS_SECONDS = 0.05  # replies this quick have met no queue worth avoiding
 CATCH_UP_SECONDS = 0.01  # a sender that wakes late may make up this much
+BUSY_WINDOW = 160  # beyond this, the client's own event loop may be the queue
 LONGEST_REST = 16  # cohorts between experiments, when they keep failing
 
 WORTHWHILE, UNHINDERED = 0.2, 0.6  # see Reading.gain_over
@@ -30,6 +31,7 @@ class Concurrency:
         self._promised = math.inf  # requests a second, if the server announces a limit
         self._answered = False
         self._latency = 0.0
+        self._patience = timeout / 4  # beyond this latency, a small gain no longer justifies a queue
         self._cohort = Cohort(self.window, hasty=True, least_crowd=0)
         self._best: Reading | None = None
         self._bold = True  # no queue has shown itself, so steps are long
@@ -87,6 +89,8 @@ class Concurrency:
     def _judge(self, reading: Reading) -> Reading:
         """The better of a new reading and the best so far."""
         best = self._best
+        if reading.latency < HARMLESS_SECONDS:  # so quick a server leaves the client to be the queue
+            self._patience = min(self._patience, 2 * HARMLESS_SECONDS)
         if best is None:
             self._bold = self._bold and not reading.served_in_turn
         elif reading.window != best.window:
@@ -95,7 +99,7 @@ class Concurrency:
             if larger.latency < HARMLESS_SECONDS or (self._bold and larger.crowd < 1.5 * smaller.crowd):
                 gain = 1  # nothing to lose, or too small a step to tell
             self._bold = gain >= UNHINDERED and larger is reading
-            needed = WORTHWHILE if larger.latency < self._timeout / 4 else UNHINDERED
+            needed = WORTHWHILE if larger.latency < self._patience else UNHINDERED
             if (larger if gain >= needed else smaller) is best:
                 self._turn()
                 return best
@@ -110,7 +114,7 @@ class Concurrency:
         if self._upward or best.latency < HARMLESS_SECONDS:
             wanted = best.window * self._stride()
             if self._trusting:
-                wanted *= self._stride()
+                wanted *= self._stride() / 2
             else:
                 # Even if the newcomers only queue, they are answered well within the timeout.
                 drained = (best.window if self._bold else best.crowd) / best.latency * self._timeout * 0.4
@@ -144,8 +148,11 @@ class Concurrency:
 
     def _try(self, window: int, now: float) -> None:
         # The first wave was timed in haste, and like is compared with like.
-        hasty = self._bold or bool(self._best and self._best.served_in_turn and window > self._best.window)
-        self._cohort = Cohort(window, hasty=hasty, least_crowd=window * (0.5 if self._bold else 0.9))
+        best = self._best
+        hasty = self._bold or bool(best and best.served_in_turn and window > best.window)
+        rate = best.crowd / best.latency if best and window > BUSY_WINDOW else 0
+        least_crowd = window * (0.5 if self._bold else 0.9)
+        self._cohort = Cohort(window, hasty=hasty, least_crowd=least_crowd, busy_rate=rate)
         self._aim(window, now)
 
     def _aim(self, target: int, now: float) -> None:
