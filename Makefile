@@ -34,12 +34,16 @@ demo-local: install
 	head -n 3 $(DEMO)/local.jsonl
 
 test-local: install
-	scripts/with-ollama $(BIN)/pytest -q tests/local
+	scripts/with-ollama $(BIN)/pytest -q -rx tests/local
 
-test-install: install
-	scripts/check-install
+test-install:
+	PYTHON=$(PYTHON) scripts/check-install
 
-bench: install
+build/peers/installed: benchmarks/requirements.txt
 	$(PYTHON) -m venv build/peers
-	build/peers/bin/pip install --quiet -r benchmarks/requirements.txt
-	$(BIN)/python -m benchmarks $(ONLY)
+	build/peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+# About 25 minutes. For less: make bench ONLY="rate quota", or ONLY=--quick.
+bench: install build/peers/installed
+	@$(BIN)/python -m benchmarks $(ONLY)

@@ -1,0 +1,1 @@
+"""llmbatch and its peers, measured against the simulator. `python -m benchmarks --help` lists them."""
