@@ -62,6 +62,13 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    level: str  # its setting, such as `max_p99`
+    missed: bool
+    message: str
+
+
+@dataclass(frozen=True)
 class Summary:
     job: int
     output: str  # where the results are: the partial file, after an early stop
@@ -105,6 +112,9 @@ class Listener:
 
     def noted(self, message: str) -> None: ...
 
+    def judged(self, verdict: Verdict) -> None:
+        """When a service level is missed or met again, and for each level when the job has finished."""
+
     def finished(self, summary: Summary) -> None: ...
 
     def closed(self) -> None:
@@ -134,6 +144,10 @@ class Audience(Listener):
     def noted(self, message: str) -> None:
         for listener in self._listeners:
             listener.noted(message)
+
+    def judged(self, verdict: Verdict) -> None:
+        for listener in self._listeners:
+            listener.judged(verdict)
 
     def finished(self, summary: Summary) -> None:
         for listener in self._listeners:

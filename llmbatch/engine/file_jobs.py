@@ -25,7 +25,8 @@ from llmbatch.store.state import State, exclusive, open_state
 # The settings that leave every row's key as it is.
 HARMLESS_ON_RESUME = frozenset(
     """concurrency deadline force keep keep_going limit max_attempts max_cost max_outage mode no_wait output
-    output_format price quiet quota_share raw rpm state_dir tenant_rpm time_limit timeout tpm""".split()
+    output_format price quiet quota_share raw rpm state_dir tenant_rpm time_limit timeout tpm
+    alert alert_on_finish max_cost_per_1k max_daily_cost max_error_rate max_p99 metrics_file summary""".split()
 )
 
 

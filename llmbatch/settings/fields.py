@@ -20,6 +20,11 @@ UNATTENDED = "Unattended runs"
 
 HTTP_URL = p.url("http", "https")
 PROVIDER = p.one_of(*PRESETS)
+RECEIVER = p.one_of("pagerduty", "slack", "webhook", "none")
+
+
+def receivers(value: Any) -> list[str]:
+    return [RECEIVER(name) for name in p.names(",".join(p.several(p.text)(value)).lower())]
 
 
 @dataclass(frozen=True)
@@ -135,6 +140,21 @@ class Settings:
     keep_going: bool = switch(UNATTENDED, "Go on even when nearly every row fails.")
     time_limit: float | None = setting(None, p.duration, UNATTENDED, "TIME",
         "Stop, resumable, within this time.")
+    max_p99: float | None = setting(None, p.duration, UNATTENDED, "TIME",
+        "Exit 4 if more than 1% of requests take longer.")
+    max_error_rate: float | None = setting(None, p.share, UNATTENDED, "SHARE",
+        "Exit 0 if at most this share of rows is not ok, such as 1%, and 4 if more are.")
+    max_cost_per_1k: float | None = setting(None, p.amount, UNATTENDED, "USD",
+        "Exit 4 if 1,000 rows cost more.")
+    max_daily_cost: float | None = setting(None, p.amount, UNATTENDED, "USD",
+        "Exit 4 if a day's spend (UTC) is higher. It stops nothing.")
+    alert: Sequence[str] = setting((), receivers, UNATTENDED, "A,B",
+        "Tell pagerduty, slack or webhook of a missed level or an early stop; or none.", repeats=True)
+    alert_on_finish: bool = switch(UNATTENDED, "Also alert when the job finishes.")
+    summary: str | Path | None = setting(None, p.path, UNATTENDED, "FILE",
+        "Write the job's figures there as JSON when it ends.")
+    metrics_file: str | Path | None = setting(None, p.path, UNATTENDED, "FILE",
+        "Keep Prometheus metrics there while the job runs.")
     quiet: bool = switch(UNATTENDED, "Print only what went wrong.", short="-q", stored=False)
 # fmt: on
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -13,7 +14,6 @@ from llmbatch.store.journal import ANSWERED, Attempt
 from llmbatch.store.state import BUSY_SECONDS, State
 
 HOUR, DAY = 3600, 86_400
-GROUPINGS = {"job": "job", "model": "model", "tenant": "tenant", "day": f"CAST(at / {DAY} AS INTEGER)"}
 ATTEMPTS_A_THREAD, MOST_THREADS = 100_000, 4
 # A refusal is quick and would flatter the latency. So would leaving out the attempts that timed out.
 TIMED_OUT = "timeout"
@@ -110,8 +110,14 @@ class Scope:
         return " AND ".join(test for test in tests if isinstance(test, str))
 
 
+def utc(at: float, pattern: str = "%F") -> str:
+    """The ledger's days are those of UTC, like the providers'."""
+    return datetime.fromtimestamp(at, UTC).strftime(pattern)
+
+
 def spend_by(state: State, grouping: str | None, scope: Scope) -> dict[Any, Spend]:
-    key = GROUPINGS[grouping] if grouping else None
+    """By `job`, `model`, `tenant` or `day`, which is the Unix time at which it starts."""
+    key = _period(DAY) if grouping == "day" else grouping
     groups = _sum_attempts(state, key, ATTEMPT_SUMS, scope)
     if not scope.server:  # a reused answer came from no server
         _add(
@@ -128,6 +134,12 @@ def cost_over_time(state: State, seconds: int, scope: Scope) -> dict[int, Spend]
     """The cost alone, which is quicker to add up, by the Unix time at which each period starts."""
     sums = {name: ATTEMPT_SUMS[name] for name in ("known_cost_usd", "unpriced_requests")}
     return dict(sorted(_sum_attempts(state, _period(seconds), sums, scope).items()))
+
+
+def answered_by_day(state: State, scope: Scope) -> dict[int, int]:
+    """The requests that a provider counts."""
+    where = f"{scope.where()} AND status = '{ANSWERED}'"
+    return dict(state.db.execute(_query("attempts", _period(DAY), {"": "count(*)"}, where), vars(scope)))
 
 
 def total(parts: Iterable[Spend]) -> Spend:
@@ -215,7 +227,7 @@ def _sum_attempts(state: State, key: str | None, sums: dict[str, str], scope: Sc
     """A long ledger is summed in parts, side by side: an index for it would slow every job's commits."""
     (last,) = state.db.execute("SELECT coalesce(max(id), 0) FROM attempts").fetchone()
     threads = min(last // ATTEMPTS_A_THREAD, os.cpu_count() or 1, MOST_THREADS)
-    if threads < 2:
+    if threads < 2 or key == "job":  # jobs have an index
         return _add({}, sums, state.db.execute(_query("attempts", key, sums, scope.where()), vars(scope)))
 
     def part(number: int) -> list[Any]:

@@ -1,7 +1,6 @@
 """Spend and savings in a part of the ledger."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from llmbatch.report.closing import cost_in_words
 from llmbatch.report.costs.sheet import Bar, Bars, Sheet, Table
 from llmbatch.report.words import counted, dollars
 from llmbatch.store import jobs, ledger
-from llmbatch.store.ledger import DAY, Scope, Spend
+from llmbatch.store.ledger import Scope, Spend, utc
 from llmbatch.store.state import State
 
 CAUSES = {
@@ -29,7 +28,7 @@ def spend_sheet(state: State, scope: Scope, by: str) -> Sheet:
     if by in ("model", "tenant"):
         groups = dict(sorted(groups.items(), key=lambda group: -group[1].known_cost_usd))
     if by == "day":
-        groups = {utc(day * DAY, "%F"): spend for day, spend in groups.items()}
+        groups = {utc(day): spend for day, spend in groups.items()}
     records = [{by: name, **record(spend), "simulated": scope.simulated} for name, spend in groups.items()]
     data = {
         "simulated": scope.simulated,
@@ -59,8 +58,12 @@ def cost_briefly(spend: Spend) -> str:
     return dollars(spend.cost_usd)
 
 
-def utc(at: float, pattern: str) -> str:
-    return datetime.fromtimestamp(at, UTC).strftime(pattern)
+def caveats(spend: Spend) -> Iterator[str]:
+    if spend.unpriced_requests:
+        yield f"The cost is {cost_in_words(spend)}."
+    if spend.unconfirmed_requests:
+        attempts = counted(spend.unconfirmed_requests, "attempt")
+        yield f"Unconfirmed: {attempts} brought no bill and may have been charged. The cost leaves that out."
 
 
 def _title(scope: Scope) -> str:
@@ -107,10 +110,9 @@ def _savings(whole: Spend) -> Iterator[Bar]:
     }
     for cause, label in CAUSES.items():
         amount, requests = getattr(whole, f"{cause}_saved_usd"), spared.get(cause, 0)
-        parts = [dollars(amount)] if amount else []
-        parts += [f"{counted(requests, 'request')} spared"] if requests > 0 else []
-        if parts:
-            yield Bar(label, amount, ", ".join(parts))
+        if amount or requests > 0:
+            fewer = f" ({counted(requests, 'request')})" if requests > 0 else ""
+            yield Bar(label + fewer, amount, dollars(amount) if amount else "no price")
 
 
 def _notes(state: State, scope: Scope, whole: Spend, *, empty: bool) -> Iterator[str]:
@@ -121,8 +123,4 @@ def _notes(state: State, scope: Scope, whole: Spend, *, empty: bool) -> Iterator
             yield "Nothing was spent."
     elif scope.simulated:
         yield "This spend is simulated: none of it was billed."
-    if whole.unpriced_requests:
-        yield f"The cost is {cost_in_words(whole)}."
-    if whole.unconfirmed_requests:
-        attempts = counted(whole.unconfirmed_requests, "attempt")
-        yield f"Unconfirmed: {attempts} brought no bill and may have been charged. The cost leaves that out."
+    yield from caveats(whole)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import islice
 
 from llmbatch.report.costs.sheet import Bar, Bars, Curve
-from llmbatch.report.costs.spend import cost_briefly, utc
+from llmbatch.report.costs.spend import cost_briefly
 from llmbatch.report.latency import BOUNDS, Latencies
 from llmbatch.report.words import counted
 from llmbatch.store import jobs, ledger
-from llmbatch.store.ledger import DAY, HOUR, Scope, Spend
+from llmbatch.store.ledger import DAY, HOUR, Scope, Spend, utc
 from llmbatch.store.state import State
 
 MOST_BARS = 36

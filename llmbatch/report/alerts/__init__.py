@@ -1,0 +1,1 @@
+"""Alerts: what is said, to whom, and how it gets there without holding a job up."""

@@ -1,0 +1,1 @@
+"""A job's figures for programs: a JSON summary and a Prometheus file."""
