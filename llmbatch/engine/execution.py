@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from typing import Protocol
 
+from llmbatch.engine import levels
 from llmbatch.engine.dispatcher import Dispatcher
 from llmbatch.engine.events import Briefing, Listener, Summary
 from llmbatch.engine.halt import Halt, Stop
@@ -45,7 +46,7 @@ class Execution:
         settings = prepared.settings
         self._prepared = prepared
         self._sink = sink
-        self._listener = listener
+        self._listener = levels.watched(listener, settings, prepared.state)
         self._halt = halt
         self._began = began
         self._renderer = Renderer(
@@ -75,6 +76,7 @@ class Execution:
             raise halt.bug
         self._listener.progressed(progress)
         summary = sum_up(prepared, halt, output, time.monotonic() - self._began)
+        summary = levels.judge(summary, prepared.settings, prepared.state, self._listener)
         with halt.catching(prepared.state.folder):
             self._save("stopped" if summary.stop else "finished", summary)
         return summary
