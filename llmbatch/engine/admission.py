@@ -3,15 +3,13 @@
 import math
 import time
 from dataclasses import dataclass
-from enum import Enum, auto
-from typing import NamedTuple
 
 from llmbatch.engine.budgets import Budgets, worst_case
 from llmbatch.engine.composing import compose
 from llmbatch.engine.forms import Form
 from llmbatch.engine.halt import Halt
 from llmbatch.engine.routes import Member, Routes
-from llmbatch.engine.work import Call, Payload
+from llmbatch.engine.work import Call, Payload, Refusal, Scope
 from llmbatch.errors import RowError
 from llmbatch.limits.ceilings import Ceiling, ceiling
 from llmbatch.limits.leases import Binds, Lease, Wait
@@ -22,20 +20,6 @@ from llmbatch.settings import Settings
 
 MEMORY_BYTES = 20 << 20  # of requests and expected replies; each is held two or three times over
 BYTES_A_CALL, BYTES_A_ROW = 1000, 500
-TENANT_SPEND_RECHECK = 0.05
-
-
-class Scope(Enum):
-    """Who else must wait along with a call."""
-
-    TENANT = auto()
-    MODEL = auto()
-    JOB = auto()
-
-
-class Refusal(NamedTuple):
-    scope: Scope
-    wait: Wait
 
 
 @dataclass(slots=True)
@@ -91,7 +75,9 @@ class Admission:
         worst = 0.0
         if self._budgets.any:
             worst = self.worst_case(call, member, payload)
-            if refusal := self._spend_refusal(call.tenant, worst, now):
+            if refusal := self._budgets.refusal(call.tenant, worst, now):
+                if refusal.scope is Scope.JOB and not self._budgets.could_afford(worst):
+                    self._halt.stop(self._budgets.job_stop())
                 return refusal
         weight = call.weight or self._weigh(call, payload)
         if not call.weight and self.in_flight and self._weight + weight > MEMORY_BYTES:
@@ -155,19 +141,6 @@ class Admission:
             own = (self._settings.tenants or {}).get(tenant, {})
             self._tenant_ceilings[tenant] = ceiling(own.get("rpm", self._settings.tenant_rpm), own.get("tpm"))
         return self._tenant_ceilings[tenant]
-
-    def _spend_refusal(self, tenant: str, worst: float, now: float) -> Refusal | None:
-        budgets = self._budgets
-        if (own := budgets.tenants.get(tenant)) and not own.has_room(worst):
-            if own.could_afford(worst):
-                return Refusal(Scope.TENANT, Wait(now + TENANT_SPEND_RECHECK, Binds.SPEND))
-            budgets.exhausted_tenants.append(tenant)
-            return Refusal(Scope.TENANT, Wait(math.inf, Binds.SPEND))
-        if budgets.job and not budgets.job.has_room(worst):
-            if not budgets.job.could_afford(worst):
-                self._halt.stop(budgets.job_stop())
-            return Refusal(Scope.JOB, Wait(math.inf, Binds.SPEND))
-        return None
 
     def _weigh(self, call: Call, payload: Payload) -> int:
         each = self.vector_bytes if call.request.wire is EMBEDDINGS else BYTES_A_ROW

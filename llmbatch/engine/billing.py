@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from llmbatch import jsonio
 from llmbatch.engine.packing import INSTRUCTION
 from llmbatch.engine.reading import Reading
 from llmbatch.engine.work import Row
@@ -90,9 +89,7 @@ def _cost_alone(
     price: Price,
 ) -> float:
     """An estimate, from the pack's own tokens a byte, of what its answers would have cost one by one."""
-    request = rows[0].request
-    assert isinstance(request.wire, Conversation)
-    shared = len(jsonio.dumps(request.wire.instructions(request.body)))
+    shared = rows[0].shared_size
     answered = [(row, reading) for row, reading in zip(rows, readings, strict=True) if reading]
     packed_bytes = shared + len(INSTRUCTION) + sum(row.size + ITEM_SYNTAX for row in rows)
     read = usage.input_tokens * sum(shared + row.size for row, _ in answered) / packed_bytes

@@ -1,13 +1,17 @@
 """The spend caps of a job and of its tenants, and what an attempt may cost at worst."""
 
+import math
 from collections.abc import Mapping
 
 from llmbatch.engine.halt import Stop
-from llmbatch.engine.work import Payload
+from llmbatch.engine.work import Payload, Refusal, Scope
+from llmbatch.limits.leases import Binds, Wait
 from llmbatch.limits.spend import Budget
 from llmbatch.providers.prices import Price
 from llmbatch.settings import Settings
 from llmbatch.store.ledger import Spend, total
+
+TENANT_RECHECK_SECONDS = 0.05
 
 
 class Budgets:
@@ -25,6 +29,19 @@ class Budgets:
         }
         self.any = has_spend_cap(settings)
         self.exhausted_tenants: list[str] = []
+
+    def refusal(self, tenant: str, worst_case: float, now: float) -> Refusal | None:
+        if (own := self.tenants.get(tenant)) and not own.has_room(worst_case):
+            if own.could_afford(worst_case):
+                return Refusal(Scope.TENANT, Wait(now + TENANT_RECHECK_SECONDS, Binds.SPEND))
+            self.exhausted_tenants.append(tenant)
+            return Refusal(Scope.TENANT, Wait(math.inf, Binds.SPEND))
+        if self.job and not self.job.has_room(worst_case):
+            return Refusal(Scope.JOB, Wait(math.inf, Binds.SPEND))
+        return None
+
+    def could_afford(self, worst_case: float) -> bool:
+        return self.job is None or self.job.could_afford(worst_case)
 
     def reserve(self, tenant: str, worst_case: float) -> None:
         for budget in (self.job, self.tenants.get(tenant)):

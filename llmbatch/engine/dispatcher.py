@@ -6,12 +6,12 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from llmbatch.engine.admission import Admission, Flight, Refusal, Scope, TooLargeError
+from llmbatch.engine.admission import Admission, Flight, TooLargeError
 from llmbatch.engine.intake import INVALID_ROW
 from llmbatch.engine.pipeline import Pipeline
 from llmbatch.engine.recovery import Recovery
 from llmbatch.engine.settlement import Heading
-from llmbatch.engine.work import Call
+from llmbatch.engine.work import Call, Refusal, Scope
 from llmbatch.errors import RowError
 from llmbatch.limits.leases import Feedback, Outcome
 from llmbatch.providers.failures import Code, Failure, Kind
@@ -41,8 +41,10 @@ class Dispatcher:
         self._flying: dict[int, tuple[Flight, asyncio.Task[None]]] = {}
         self._landed: deque[tuple[Flight, Exchange, float]] = deque()
         self._woken = pipeline.woken
+        self._sends_left = math.inf
 
-    async def run(self) -> None:
+    async def run(self, most_calls: float = math.inf) -> None:
+        self._sends_left = most_calls
         halt, scheduler, loop = self._halt, self._scheduler, asyncio.get_running_loop()
         while True:
             self._woken.clear()
@@ -55,7 +57,7 @@ class Dispatcher:
                     until = await self._send()
             self._progress.in_flight = len(self._flying)
             if not self._flying:
-                if halt.reason or scheduler.is_drained:
+                if halt.reason or scheduler.is_drained or not self._sends_left:
                     return
                 if not scheduler.more_to_come and scheduler.hurry():
                     continue
@@ -73,7 +75,7 @@ class Dispatcher:
         until, binds = math.inf, None
         for _ in range(SENDS_A_PASS):
             now = time.monotonic()
-            if self._halt.reason or (call := scheduler.peek(now, blocked)) is None:
+            if self._halt.reason or not self._sends_left or (call := scheduler.peek(now, blocked)) is None:
                 break
             try:
                 granted = await self._admission.ask(call, now)
@@ -83,6 +85,7 @@ class Dispatcher:
             if not isinstance(granted, Refusal):
                 scheduler.take(call)
                 admitted.append(granted)
+                self._sends_left -= 1
                 continue
             binds = granted.wait.binds
             if granted.scope is Scope.TENANT:

@@ -108,17 +108,18 @@ class Execution:
         with ExitStack() as stack:
             stack.enter_context(journal.spare_room(1000 if feed else prepared.progress.waiting))
             pipeline = Pipeline(prepared, _listening(prepared, stack), journal, self._listener, halt)
+            batch_lane = None
+            if prepared.settings.mode == "batch" or has_open_batches(prepared.state, prepared.job):
+                from llmbatch.engine.batches import BatchLane  # brings in the SDK, which is slow to import
+
+                batch_lane = BatchLane(pipeline)
             pipeline.scheduler.more_to_come = feed is not None
             pipeline.scheduler.add(prepared.take_queued())
             chores = [self._keep_writing(), self._keep_watch(pipeline), *([feed(pipeline)] if feed else [])]
             tasks = [asyncio.create_task(self._guarded(chore)) for chore in chores]
             try:
-                if prepared.settings.mode == "batch" or has_open_batches(prepared.state, prepared.job):
-                    from llmbatch.engine.batches import (
-                        BatchLane,
-                    )  # brings in the SDK, which is slow to import
-
-                    await BatchLane(pipeline).run()
+                if batch_lane:
+                    await batch_lane.run()
                 await Dispatcher(pipeline).run()
             finally:
                 for task in tasks:

@@ -23,6 +23,7 @@ class Halt:
     def __init__(self) -> None:
         self.reason: Stop | None = None
         self.abandon = False  # do not wait for the requests in flight
+        self.cancel_batches = False  # keep what they have finished, and send nothing more
         self.storage_failed = False
         self.bug: Exception | None = None
 

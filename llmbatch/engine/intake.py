@@ -29,6 +29,7 @@ class Survey:
 
     records: int = 0
     rows: int = 0
+    request_bytes: int = 0
     faults: list[Fault] = field(default_factory=list)
     fault_count: int = 0
     promptless: Json | None = None  # the first record, if it holds nothing to ask
@@ -77,7 +78,8 @@ class Intake:
                         (survey.rows + copy, Status.ERROR, INVALID_ROW, True, 0.0, 0, result, None, None)
                     )
             else:
-                key, cap = self._keys.of(request), request.cap
+                (key, request_bytes), cap = self._keys.of(request), request.cap
+                survey.request_bytes += request_bytes
                 lane = self._lane_numbers.get((tenant, request.model)) or self._new_lane(
                     tenant, request.model
                 )

@@ -74,6 +74,7 @@ class Packer:
 
         group = (jsonio.canonical(parts[0]), request.cap, count)
         size = row.size = len(parts[1].encode(errors="replace"))
+        row.shared_size = len(group[0])
         ready = [self._close(group)] if group in self._open and self._open[group].size + size > room else []
         self._rows_seen += 1
         if group not in self._open:

@@ -1,6 +1,7 @@
 """The parts that the online and the batch lanes share while a job runs."""
 
 import asyncio
+import time
 
 from llmbatch.engine.budgets import Budgets
 from llmbatch.engine.events import Listener
@@ -31,6 +32,7 @@ class Pipeline:
         self.state, self.worklist, self.journal = prepared.state, prepared.worklist, journal
         self.form, self.progress = prepared.form, prepared.progress
         self.listener, self.halt = listener, halt
+        self.pool, self.survey = pool, prepared.intake.survey
         self.woken = asyncio.Event()
         self.slowest_reply = 0.0
         self._prepared = prepared
@@ -39,8 +41,9 @@ class Pipeline:
         self.progress.spent = self.progress.spent_before = ledger.total(spent.values()).known_cost_usd
         self.budgets = Budgets(settings, spent)
         self.routes = Routes(pool, settings, prepared.prices)
-        lanes = prepared.intake.survey.lanes
-        self.scheduler = Scheduler(self.worklist, lanes, self._load, settings.pack, settings.pack_window)
+        self.scheduler = Scheduler(
+            self.worklist, self.survey.lanes, self._load, settings.pack, settings.pack_window
+        )
         self.settlement = Settlement(
             settings,
             journal,
@@ -54,15 +57,20 @@ class Pipeline:
             guard_health=not (settings.keep_going or prepared.had_finished),
         )
 
+    @staticmethod
+    def clock() -> float:
+        """The wall clock, by which batches and deadlines go."""
+        return time.time()
+
     def _load(self, lane: int, queued: Queued) -> Row | None:
         """Shapes the record a second time: that is cheaper than keeping every request on disk too."""
         rank, number, key, sample, history, record = queued
         try:
             request = self._prepared.shaper.request(parse_fields(record))
-            if request.attachments and self._prepared.keys.of(request) != key:
+            if request.attachments and self._prepared.keys.of(request)[0] != key:
                 raise RowError("an attachment changed while the job was running")
         except RowError as error:
-            unshaped = Request(self._prepared.shaper.wire, self._prepared.intake.survey.lanes[lane].model, {})
+            unshaped = Request(self._prepared.shaper.wire, self.survey.lanes[lane].model, {})
             row = Row(number, lane, rank, key, sample, unshaped, 0)
             self.settlement.give_up([row], Failure(Kind.ROW, INVALID_ROW, str(error)))
             return None

@@ -80,11 +80,11 @@ def _item(
 
 
 def _vectors(rows: Sequence[Row], completion: Completion) -> list[Reading | None]:
-    vectors, given = completion.vectors or {}, rows[0].request.body.get("input")
-    if isinstance(given, list) and not isinstance(given[0], int):  # one row that asks for several vectors
-        if vectors.keys() != set(range(len(given))):
+    vectors = completion.vectors or {}
+    if wanted := rows[0].request.vectors:
+        if vectors.keys() != set(range(wanted)):
             return [None]
-        numbers = [array("f", vectors[index]).tolist() for index in range(len(given))]
+        numbers = [array("f", vectors[index]).tolist() for index in range(wanted)]
         return [Reading(Status.OK, numbers, None, embedding_reply(numbers, rows[0].request.model, None))]
     positions = range(len(rows))
     if len(vectors) < len(rows) and vectors.keys() == set(range(len(vectors))):

@@ -1,10 +1,11 @@
 """Rows, calls and flights: a call carries one or more rows, and a flight is one attempt at a call."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from llmbatch import jsonio
-from llmbatch.limits.leases import Demand
+from llmbatch.limits.leases import Demand, Wait
 from llmbatch.providers.failures import Failure
 from llmbatch.rows.shapes import Request
 
@@ -25,6 +26,7 @@ class Row:
     sample: int
     request: Request
     size: int
+    shared_size: int = 0  # of what it has in common with its pack
     # What has happened to it so far.
     cost: float | None = 0.0
     input_tokens: int = 0
@@ -69,3 +71,16 @@ class Call:
     @property
     def request(self) -> Request:
         return self.rows[0].request
+
+
+class Scope(Enum):
+    """Who else must wait along with a call."""
+
+    TENANT = auto()
+    MODEL = auto()
+    JOB = auto()
+
+
+class Refusal(NamedTuple):
+    scope: Scope
+    wait: Wait

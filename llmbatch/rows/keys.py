@@ -31,7 +31,8 @@ class Keys:
             for wire in WIRES.values()
         }
 
-    def of(self, request: Request) -> bytes:
+    def of(self, request: Request) -> tuple[bytes, int]:
+        """The digest, and the size of the body that went into it."""
         body = request.body
         if not NEUTRAL.isdisjoint(body):
             body = _without_neutral(body)
@@ -44,12 +45,12 @@ class Keys:
             if "system" in body:
                 body = body | {"system": _unmarked(body["system"])}
         digest = self._heads[request.wire].copy()
-        digest.update(canonical(body))
+        digest.update(text := canonical(body))
         for attachment in request.attachments:
             digest.update(
                 canonical([attachment.digest, attachment.media_type.endswith("pdf") and attachment.name])
             )
-        return digest.digest()
+        return digest.digest(), len(text)
 
 
 def _without_neutral(fields: Json) -> Json:

@@ -36,6 +36,7 @@ class Request:
     cap: int = 0  # 0: none
     cap_field: str | None = None  # the name that the row itself used
     attachments: Sequence[Attachment] = ()
+    vectors: int = 0  # how many it asks for, if its `input` is a list of inputs
 
 
 class Shaper:
@@ -86,6 +87,8 @@ class Shaper:
             body.pop("stream_options", None)
         if isinstance(wire, Conversation):
             self._complete(request, wire, system, fields, whole=fallback is not self._fallback)
+        elif isinstance(given := body["input"], list) and not isinstance(given[0], int):
+            request.vectors = len(given)
         return request
 
     def label(self, fields: Json, number: int) -> Any:

@@ -98,6 +98,7 @@ CREATE TABLE batches (
     state TEXT NOT NULL CHECK (state IN ('drafted', 'ordered', 'collected')),
     created_at REAL NOT NULL,
     tokens INTEGER NOT NULL,
+    queue_room REAL,
     input_file TEXT,
     remote_id TEXT
 );
