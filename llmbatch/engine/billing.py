@@ -67,7 +67,7 @@ def bill(
 def share_out(rows: Sequence[Row], cost: float | None, usage: Usage | None) -> None:
     """Charges each row by its size, whether or not it got an answer. The shares add up to the whole."""
     read, written = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
-    whole = sum(row.size + 1 for row in rows)
+    whole = rows[0].size + 1 if len(rows) == 1 else sum(row.size + 1 for row in rows)
     before = 0
     for row in rows:
         after = before + row.size + 1

@@ -18,7 +18,8 @@ from llmbatch.providers.failures import Code, Failure, Kind
 from llmbatch.providers.http import Connection, Exchange
 from llmbatch.store.journal import SENT, Attempt
 
-SENDS_A_PASS = 128  # then replies get their turn
+SENDS_A_PASS = 16  # then they leave, and the server works while the next are written
+GROUP, GROUP_SECONDS = 64, 0.004  # with many in flight, replies wait this briefly to share a commit
 LONGEST_NAP = 0.1  # a stop is noticed this soon
 ABANDONED = Failure(Kind.TRANSIENT, Code.TIMEOUT, "The time limit came before the reply.")
 
@@ -52,9 +53,11 @@ class Dispatcher:
             with halt.catching(self._pipeline.state.folder):
                 if halt.abandon:
                     self._abandon()
-                self._land()
+                if self._landed and (self._group_is_full or time.monotonic() >= self._group_due):
+                    self._land()
                 if not halt.reason:
                     until = await self._send()
+            until = min(until, self._group_due)
             self._progress.in_flight = len(self._flying)
             if not self._flying:
                 if halt.reason or scheduler.is_drained or not self._sends_left:
@@ -127,7 +130,16 @@ class Dispatcher:
                 Failure(Kind.TRANSIENT, Code.DISCONNECTED, f"The reply broke the client: {error!r}")
             )
         self._landed.append((flight, exchange, time.monotonic()))
-        self._woken.set()
+        if len(self._landed) == 1 or self._group_is_full:
+            self._woken.set()
+
+    @property
+    def _group_is_full(self) -> bool:
+        return len(self._landed) >= min(len(self._flying) // 4, GROUP)
+
+    @property
+    def _group_due(self) -> float:
+        return self._landed[0][2] + GROUP_SECONDS if self._landed else math.inf
 
     def _abandon(self) -> None:
         for flight, task in self._flying.values():

@@ -5,17 +5,21 @@ can never land in the middle of a commit.
 """
 
 import asyncio
+import gc
 import signal
 import sys
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from llmbatch.engine.halt import Halt
 from llmbatch.errors import Signalled
 
 T = TypeVar("T")
+
+ALLOCATIONS_A_COLLECTION = 30_000
 
 
 class EngineThread(Generic[T]):
@@ -58,12 +62,26 @@ class EngineThread(Generic[T]):
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         try:
-            with asyncio.Runner(loop_factory=_new_loop) as runner:
+            with _rarer_collections(), asyncio.Runner(loop_factory=_new_loop) as runner:
                 outcome = runner.run(work())
         except BaseException as error:
             self.future.set_exception(error)
         else:
             self.future.set_result(outcome)
+
+
+@contextmanager
+def _rarer_collections() -> Iterator[None]:
+    """Requests in flight outlive many of Python's usual collections, which then take a tenth of the time."""
+    usual, *older = gc.get_threshold()
+    if not 0 < usual < ALLOCATIONS_A_COLLECTION:
+        yield
+        return
+    gc.set_threshold(ALLOCATIONS_A_COLLECTION, *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(usual, *older)
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 # Imported now because pyreqwest aborts the process if it must load them with no file handle left.
 from pyreqwest import exceptions
 from pyreqwest.client import ClientBuilder
+from pyreqwest.http import Url
 
 from llmbatch.errors import UsageError
 from llmbatch.limits.leases import Announcement
@@ -33,11 +34,11 @@ class Connection:
     def __init__(self, server: Server, wire: Wire, timeout: float) -> None:
         self._wire = wire
         self._timeout = timeout
-        self._url = server.address(wire.path)
         self._redactor = server.redactor()
         headers = {"content-type": "application/json", **wire.headers, **server.headers(wire.key_header)}
         builder = ClientBuilder().no_proxy() if server.direct else ClientBuilder()
         try:
+            self._url = Url(server.address(wire.path))
             self._client = (
                 builder.user_agent("llmbatch")
                 .default_headers(headers)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from llmbatch import jsonio
+from llmbatch.store.bulk import insert
 from llmbatch.store.state import State
 
 SPARE_BYTES_A_ROW = 16_384
@@ -57,11 +58,9 @@ class Attempt(NamedTuple):
 ANSWERED, SENT = "answered", "sent"
 
 
-def _insertion(table: str, columns: Sequence[str]) -> str:
-    return f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
-
-
-ADD_ANSWER, ADD_ATTEMPT = _insertion("answers", Answer._fields), _insertion("attempts", Attempt._fields)
+# OR ROLLBACK spares SQLite a journal for each statement.
+ADD_ANSWERS = f"INSERT OR ROLLBACK INTO answers ({', '.join(Answer._fields)})"
+ADD_ATTEMPTS = f"INSERT OR ROLLBACK INTO attempts ({', '.join(Attempt._fields)})"
 
 
 class Journal:
@@ -78,9 +77,12 @@ class Journal:
         finally:
             self._spare.unlink(missing_ok=True)
 
-    def reserve(self, attempts: Sequence[Attempt]) -> list[int | None]:
+    def reserve(self, attempts: Sequence[Attempt]) -> range:
+        """Returns the ids that they were given."""
         with self._state.transaction() as db:
-            return [db.execute(ADD_ATTEMPT, attempt).lastrowid for attempt in attempts]
+            insert(db, ADD_ATTEMPTS, attempts)
+            (last,) = db.execute("SELECT last_insert_rowid()").fetchone()
+        return range(last - len(attempts) + 1, last + 1)
 
     def commit(
         self,
@@ -125,7 +127,9 @@ def _write(
     attempts: Sequence[Attempt],
     batch_lines: Sequence[tuple[int, int]],
 ) -> None:
-    db.executemany(ADD_ANSWER, answers)
-    db.executemany(ADD_ATTEMPT, attempts)
+    if reservations := [attempt[0] for attempt in attempts if attempt[0]]:
+        db.execute("DELETE FROM attempts WHERE id IN (SELECT value FROM json_each(?))", (str(reservations),))
+    insert(db, ADD_ANSWERS, answers)
+    insert(db, ADD_ATTEMPTS, attempts)
     if batch_lines:
         db.executemany("DELETE FROM batch_calls WHERE batch = ? AND line = ?", batch_lines)

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from llmbatch.store.bulk import insert
 from llmbatch.store.state import BUSY_SECONDS
 
 SCHEMA = """
@@ -29,7 +30,7 @@ CREATE TABLE queue (lane, rank, number, history, PRIMARY KEY (lane, rank, number
 
 # A row that may share follows the first row like it. Any other is the next sample of its kind.
 ADD = """
-INSERT INTO rows VALUES (
+INSERT OR FAIL INTO rows VALUES (
     ?1, ?2, ?3, ?4, ?5, ?6, ?7,
     CASE WHEN ?8 THEN ?7 ELSE 1 + coalesce((SELECT max(sample) FROM rows WHERE key = ?5 AND cap = ?6), 0) END,
     CASE WHEN ?8 THEN (
@@ -170,7 +171,7 @@ class Worklist:
         return self._db.execute(query, identity).fetchall()
 
     def finish(self, outcomes: Sequence[Outcome]) -> None:
-        self._db.executemany("INSERT INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", outcomes)
+        insert(self._db, "INSERT OR FAIL INTO outcomes", outcomes)
 
     def finished(self, after: int, most_bytes: int, skip_gaps: bool) -> tuple[list[Finished], int]:
         """The results that follow row `after`, up to the first gap, and the last row that was passed."""

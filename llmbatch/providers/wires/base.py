@@ -1,6 +1,6 @@
 """What all wire formats share. A method that takes a body changes its top level, never what is nested."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final, NamedTuple
@@ -42,7 +42,7 @@ class Completion:
     size: int = 0
 
 
-class Wire(ABC):
+class Wire:
     name: ClassVar[str]
     path: ClassVar[str]
     content_field: ClassVar[str]
