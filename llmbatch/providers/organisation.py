@@ -1,4 +1,7 @@
-"""What an organisation has used and been charged each day, from OpenAI's Usage and Costs APIs."""
+"""What an organisation has used and been charged each day, from OpenAI's Usage and Costs APIs.
+
+It brings in the SDK, so import it late.
+"""
 
 import time
 from collections import defaultdict
@@ -7,11 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import openai
+
 from llmbatch import jsonio
 from llmbatch.errors import StoppedError, UsageError
 from llmbatch.jsonio import Json
 from llmbatch.limits.backoff import backoff
-from llmbatch.providers.failures import Code, Failure, Kind, classify
+from llmbatch.providers.failures import Kind
+from llmbatch.providers.sdk import CallFailed, classified, client_options
 from llmbatch.providers.servers import Server, locate
 from llmbatch.settings.sources import openai_base_url
 
@@ -39,14 +45,10 @@ def admin_server() -> Server:
 
 def charges(server: Server, since: int) -> dict[int, Charged]:
     """By the Unix time at which each day starts."""
-    import openai  # slow to import
-
     days: defaultdict[int, Charged] = defaultdict(Charged)
     with openai.OpenAI(
-        api_key="",
+        **client_options(server),
         admin_api_key=server.key,
-        base_url=server.url,
-        max_retries=0,
         timeout=TIMEOUT_SECONDS,
         http_client=openai.DefaultHttpxClient(follow_redirects=False),
     ) as client:
@@ -82,20 +84,16 @@ def _results(server: Server, request: Callable[..., Any], since: int) -> Iterato
 
 
 def _fetch(server: Server, request: Callable[[], Any]) -> Any:
-    import openai
-
     for attempt in range(1, ATTEMPTS + 1):
         try:
-            return jsonio.loads(request().content)
-        except openai.APIStatusError as error:
-            content = server.redactor().reply(error.response.content)
-            failure = classify(error.status_code, error.response.headers.get, content)
-        except openai.APIConnectionError:
-            failure = Failure(Kind.TRANSIENT, Code.UNREACHABLE, "There was no reply.")
+            with classified(server):
+                content = request().content
+            return jsonio.loads(content)
+        except CallFailed as error:
+            failure = error.failure
         wait = backoff(attempt, failure.retry_after)
         if failure.kind in (Kind.ROW, Kind.JOB) or attempt == ATTEMPTS or wait > LONGEST_WAIT:
             break
         time.sleep(wait)
     advice = f" Check {ADMIN_KEY}: it must be an admin key." if failure.http_status in (401, 403) else ""
-    said = server.redactor().message(failure.message)[:300]
-    raise StoppedError(f"Cannot read the organisation's spend from {server.name}.{advice} {said}")
+    raise StoppedError(f"Cannot read the organisation's spend from {server.name}.{advice} {failure.message}")
