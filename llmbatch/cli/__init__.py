@@ -5,12 +5,14 @@ from typing import Annotated
 
 import typer
 
-from llmbatch.cli import housekeeping, running, spending
+from llmbatch.cli import housekeeping, planning, running, spending, tuning
 from llmbatch.cli.signals import ending_on_signals
 from llmbatch.errors import LlmbatchError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.add_typer(running.commands)
+app.add_typer(planning.commands)
+app.add_typer(tuning.commands)
 app.add_typer(spending.commands)
 app.add_typer(housekeeping.commands)
 

@@ -1,0 +1,5 @@
+"""The command that measures packing."""
+
+import typer
+
+commands = typer.Typer()
