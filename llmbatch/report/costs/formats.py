@@ -13,7 +13,7 @@ from llmbatch.report import markdown
 from llmbatch.report.costs.sheet import Bars, Curve, Sheet, Table
 from llmbatch.report.markdown import one_line
 from llmbatch.report.words import span
-from llmbatch.rows.writers.table import _never_a_formula
+from llmbatch.rows.writers.table import never_a_formula
 
 LONGEST_BAR, EIGHTHS = 40, " ▏▎▍▌▋▊▉"
 
@@ -38,7 +38,7 @@ def as_csv(sheet: Sheet) -> str:
     writer.writerow(sheet.columns)
     for record in sheet.records:
         cells = (record[column] for column in sheet.columns)
-        writer.writerow(_never_a_formula(one_line(cell) if isinstance(cell, str) else cell) for cell in cells)
+        writer.writerow(never_a_formula(one_line(cell) if isinstance(cell, str) else cell) for cell in cells)
     return text.getvalue()
 
 

@@ -24,7 +24,7 @@ class TableWriter:
 
     def write(self, lines: Sequence[bytes]) -> None:
         rows = map(self._columns.values, lines)
-        self._write_rows([*map(as_text, inputs), *map(_never_a_formula, own)] for inputs, own in rows)
+        self._write_rows([*map(as_text, inputs), *map(never_a_formula, own)] for inputs, own in rows)
 
     def close(self) -> None:
         self._file.flush()
@@ -35,7 +35,7 @@ class TableWriter:
         self._file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
-def _never_a_formula(value: Any) -> str:
+def never_a_formula(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
     return as_text(value)
