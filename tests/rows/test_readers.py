@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import json
 import os
 from datetime import date
@@ -7,6 +9,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from llmbatch.errors import UsageError
 from llmbatch.rows import readers
@@ -58,6 +62,7 @@ def small_limit(monkeypatch):
     for module in (textfile, cells, array):
         monkeypatch.setattr(module, "MAX_RECORD_BYTES", 100_000)
     monkeypatch.setattr(textfile, "_PIECE", 4096)
+    monkeypatch.setattr(textfile, "_BLOCK", 4096)
 
 
 def prompts(*texts):
@@ -109,6 +114,23 @@ def test_with_no_hint_no_row_of_data_is_taken_for_the_header(read):
     assert len(read("in.csv", "a,b,\n1,2,3\n\n4,5,6\n7,8,9\n", wanted=())) == 3
 
 
+@pytest.mark.parametrize(
+    ("above", "below", "doubts"),
+    [
+        ("", "", []),
+        ("", 'Total,"$1,200.50"\n,\n', ["Line 5 looks like a row of totals"]),
+        (",kg\n", "", ["Line 2 looks like a row of units"]),
+        ("salt,\n", "Total,recall\n", []),
+    ],
+)
+def test_a_row_of_units_or_totals_is_kept_and_pointed_out(tmp_path, above, below, doubts):
+    path = tmp_path / "in.csv"
+    path.write_text(f"item,weight\n{above}tea,1\nrice,2.5\noil,3\n{below}")
+    source = open_input(path)
+    assert len(list(source.records)) == 3 + bool(above) + bool(below)
+    assert [doubt.partition(".")[0] for doubt in source.doubts] == doubts
+
+
 def test_one_column_keeps_its_commas_and_quotes(read):
     content = 'prompt\nHello, world\n"Quoted, too"\n"Hi" she said; twice\n'
     assert read("in.csv", content) == prompts("Hello, world", "Quoted, too", '"Hi" she said; twice')
@@ -131,6 +153,24 @@ def test_tsv_without_quoting_keeps_its_quotes_and_never_joins_rows(read):
     first, joined = read("in.tsv", 'prompt\tn\n"Great" film\t1\n"Open\t2\nsize 5"\t3\n')
     assert first == {"prompt": '"Great" film', "n": "1"}
     assert joined.line == 3
+
+
+@given(
+    st.lists(st.sampled_from(['"', '""', ",", "\n", " ", "a", '","', ',"b\n",']), max_size=20), st.booleans()
+)
+def test_cells_are_split_as_the_csv_module_splits_them_wherever_the_blocks_end(blocks, spaced):
+    text = "".join(blocks) + "\n"
+    try:
+        expected = [
+            row or [""] for row in csv.reader(io.StringIO(text), strict=True, skipinitialspace=spaced)
+        ]
+    except csv.Error:
+        expected = None
+    try:
+        found = [row for _, _, row in cells.split_rows(blocks, cells.Dialect(",", spaced))]
+    except cells.LostTrack:
+        found = [None]
+    assert (None if None in found else found) == expected
 
 
 def test_a_very_long_cell(read):
@@ -259,5 +299,5 @@ def test_parquet_values_become_json(tmp_path):
 
 def test_parquet_without_pyarrow_says_what_to_install(read, monkeypatch):
     monkeypatch.setattr(readers, "find_spec", lambda _: None)
-    with pytest.raises(UsageError, match=r"llmbatch\[parquet\]"):
+    with pytest.raises(UsageError, match="pip install pyarrow"):
         read("in.parquet", "")

@@ -26,6 +26,7 @@ class Source:
     tabular: bool = False
     columns: list[str] = field(default_factory=list)
     delimiter: str | None = None
+    doubts: list[str] = field(default_factory=list)  # For the user, once the records have been read.
 
 
 def open_input(
@@ -66,12 +67,13 @@ def _open_table(file: TextFile, delimiter: str | None, usual: str, wanted: Colle
         Dialect(usual), 0, [], []
     )
     columns = header_columns(header, wanted)
-    return Source(read_table(file, header, columns), True, columns, header.dialect.delimiter)
+    doubts: list[str] = []
+    return Source(read_table(file, header, columns, doubts), True, columns, header.dialect.delimiter, doubts)
 
 
 def _open_parquet(path: Path, wanted: Collection[str]) -> Source:
     if not find_spec("pyarrow"):
-        raise UsageError("Reading Parquet needs pyarrow: pip install 'llmbatch[parquet]'")
+        raise UsageError("Reading Parquet needs pyarrow: pip install pyarrow")
     from llmbatch.rows.readers.parquet import parquet_columns, read_parquet
 
     columns = distinct_names(parquet_columns(path), wanted)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from llmbatch.errors import UsageError
 from llmbatch.rows.readers.lines import TOO_MANY_DIGITS, not_json
-from llmbatch.rows.readers.textfile import TextFile
+from llmbatch.rows.readers.textfile import TextFile, take
 from llmbatch.rows.records import MAX_RECORD_BYTES, TOO_DEEP, TOO_LARGE, Fault, Record, record_from
 
 _CHUNK = 1 << 16
@@ -93,12 +93,6 @@ class _Window:
         if held > MAX_RECORD_BYTES:
             raise self.refusal(TOO_LARGE)
         # Doubling keeps the repeated parsing of a long value linear.
-        wanted = max(_CHUNK, min(held, MAX_RECORD_BYTES + 1 - held))
-        more = []
-        for piece in self._pieces:
-            more.append(piece)
-            if (wanted := wanted - len(piece)) <= 0:
-                break
-        if more:
-            self._text, self._at = "".join([self._text[self._at :], *more]), 0
+        if more := take(self._pieces, max(_CHUNK, min(held, MAX_RECORD_BYTES + 1 - held))):
+            self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

@@ -1,14 +1,19 @@
-"""Splits delimited lines into rows of cells."""
+"""Splits delimited text into rows of cells.
 
-import csv
+The csv module takes one character at a time, which is slow for long cells. It also loses a row's text,
+and takes four times the size limit in memory to find that a quote is never closed.
+"""
+
+import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
+from llmbatch.rows.readers.textfile import take
 from llmbatch.rows.records import MAX_RECORD_BYTES, TOO_LARGE
 
 QUOTING_RULE = 'A cell that holds a quote must be in quotes, with its own doubled: "a ""b"" c"'
-
-csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+_QUOTED = re.compile(r'"([^"]*+(?:""[^"]*+)*+)"')
 
 
 class Dialect(NamedTuple):
@@ -23,50 +28,59 @@ class LostTrack(Exception):
         super().__init__(f"line {line}: {cause}")
 
 
-def split_rows(lines: Iterable[str | None], dialect: Dialect) -> Iterator[tuple[int, str, list[str] | None]]:
-    """Yields each row's line number, text and cells. The cells are None if a quote is misplaced.
+def split_rows(pieces: Iterable[str], dialect: Dialect) -> Iterator[tuple[int, str, list[str] | None]]:
+    """Yields each row's line number, text and cells. The cells are None if a quote is misplaced."""
+    pieces = chain(pieces, ["\n"])
+    line, rest = 1, ""
+    # Doubling keeps the repeated parsing of a long row linear.
+    while more := take(pieces, min(len(rest), MAX_RECORD_BYTES - len(rest))):
+        text, start = rest + more, 0
+        while row := _next_row(text, start, dialect):
+            end, cells = row
+            whole = text[start:end]
+            lines = whole.count("\n", whole.find("\n"))  # Finding is the faster, and mostly leaves nothing.
+            if cells is None and lines > 1:
+                cause = f"a quote opens here and is not properly closed (see line {line + lines - 1})"
+                raise LostTrack(line, f"{cause}. {QUOTING_RULE}")
+            yield line, whole, cells
+            line, start = line + lines, end
+        rest = text[start:]
+        if len(rest) > MAX_RECORD_BYTES:
+            raise LostTrack(line, f"{TOO_LARGE}, or a quote is never closed")
+    if rest:
+        raise LostTrack(line, f"a quote opens here and is never closed. {QUOTING_RULE}")
 
-    Rows are gathered here, not by one long-lived csv.reader, which would lose their text, and
-    would take four times the size limit in memory to find that a quote is never closed.
-    """
+
+def _next_row(text: str, at: int, dialect: Dialect) -> tuple[int, list[str] | None] | None:
+    """Where the row that starts here ends, and its cells. None if the text ends first."""
     delimiter, spaced = dialect
-    quoting = csv.reader((), delimiter=delimiter, skipinitialspace=spaced, strict=True).dialect
-    numbered = enumerate(lines, 1)
+    cells: list[str] = []
+    line_end = -1
+    while True:
+        if line_end < at and (line_end := text.find("\n", at)) < 0:
+            return None
+        while spaced and text[at] == " ":
+            at += 1
+        if text[at] != '"':
+            stop = _end_of_bare_cells(text, at, line_end, delimiter)
+            bare = text[at:stop].split(delimiter)
+            cells += [cell.lstrip(" ") for cell in bare] if spaced else bare
+        elif quoted := _QUOTED.match(text, at):
+            stop = quoted.end()
+            cells.append('"'.join(quoted[1].split('"')[::2]))  # Several times as fast as replace('""', '"').
+        else:
+            return None
+        follower, at = text[stop : stop + 1], stop + 1
+        if follower == "\n":
+            return at, cells
+        if follower != delimiter:
+            return (end, None) if (end := text.find("\n", stop) + 1) else None
 
-    def split(text: str) -> list[str] | None:
-        """None if the text ends inside quotes."""
-        try:
-            return next(csv.reader((text,), quoting))
-        except csv.Error as error:
-            if "end of data" in str(error):
-                return None
-            raise
 
-    def gather(start: int, first: str) -> str:
-        row = bytearray(first.encode())
-        for number, line in numbered:
-            if line is None or len(row) + len(line) > MAX_RECORD_BYTES:
-                raise LostTrack(start, f"{TOO_LARGE}, or a quote is never closed")
-            row += line.encode()
-            try:
-                if '"' in line and split('"' + line) is not None:
-                    return row.decode()
-            except csv.Error:
-                cause = f"a quote opens here and is not properly closed (see line {number})"
-                raise LostTrack(start, f"{cause}. {QUOTING_RULE}") from None
-        raise LostTrack(start, f"a quote opens here and is never closed. {QUOTING_RULE}")
-
-    for number, text in numbered:
-        if text is None:
-            raise LostTrack(number, TOO_LARGE)
-        if '"' not in text and not spaced:
-            yield number, text, text.rstrip("\n").split(delimiter)
-            continue
-        try:
-            cells = split(text)
-            if cells is None:
-                text = gather(number, text)
-                cells = split(text)
-        except csv.Error:
-            cells = None
-        yield number, text, cells
+def _end_of_bare_cells(text: str, at: int, line_end: int, delimiter: str) -> int:
+    """The cells end before the next one that holds a quote, unless that is the first of them."""
+    if (quote := text.find('"', at, line_end)) < 0:
+        return line_end
+    if (stop := text.rfind(delimiter, at, quote)) < 0:
+        stop = text.find(delimiter, quote, line_end)
+    return line_end if stop < 0 else stop

@@ -5,21 +5,25 @@ from collections.abc import Iterator
 import orjson
 
 from llmbatch.errors import UsageError
+from llmbatch.rows.readers.asides import doubt, is_totals, is_units
 from llmbatch.rows.readers.cells import QUOTING_RULE, LostTrack, split_rows
 from llmbatch.rows.readers.header import Header
 from llmbatch.rows.readers.textfile import TextFile
 from llmbatch.rows.records import Fault, Record
 
-_MARKDOWN_FENCE = "```\n", "```"
+_MARKDOWN_FENCE = "```\n"
 
 
-def read_table(file: TextFile, header: Header, columns: list[str]) -> Iterator[Record | Fault]:
+def read_table(
+    file: TextFile, header: Header, columns: list[str], doubts: list[str]
+) -> Iterator[Record | Fault]:
     width = len(columns)
+    last: Record | None = None
     # A row may end in empty cells if the header or most rows do. Otherwise its cells have shifted.
     padded_widths = {len(header.cells), header.usual_width}
     try:
-        for line, text, cells in split_rows(file.lines(), header.dialect):
-            if line <= header.line or text in _MARKDOWN_FENCE or (cells and _are_blank(cells)):
+        for line, text, cells in split_rows(file.blocks(), header.dialect):
+            if line <= header.line or text == _MARKDOWN_FENCE or (cells and _are_blank(cells)):
                 continue
             if len(header.cells) == 1:
                 if cells is None or len(cells) > 1:
@@ -34,11 +38,15 @@ def read_table(file: TextFile, header: Header, columns: list[str]) -> Iterator[R
                 len(cells) > width and len(cells) in padded_widths and _are_blank(cells[width:])
             ):
                 fields = dict(zip(columns, cells, strict=False))
-                yield Record(line, fields, orjson.dumps(fields))
+                if last is None and is_units(cells, header.below[1:]):
+                    doubts.append(doubt(line, "units"))
+                yield (last := Record(line, fields, orjson.dumps(fields)))
             else:
                 yield Fault(line, _ragged(len(cells), width, header))
     except LostTrack as error:
         raise UsageError(f"{file.path}, {error}.") from None
+    if last and width > 1 and is_totals(last.fields.values()):
+        doubts.append(doubt(last.line, "totals"))
 
 
 def _are_blank(cells: list[str]) -> bool:

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import zlib
+from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +17,7 @@ from llmbatch.errors import UsageError
 from llmbatch.rows.records import MAX_RECORD_BYTES
 
 _PIECE = 1 << 20
+_BLOCK = 1 << 18
 _HEAD = 1 << 16
 
 
@@ -56,6 +58,18 @@ class TextFile:
                     line += error.object.count(b"\n", 0, error.start)
                 raise UsageError(f"{self.path}, line {line}: {self.undecodable}.") from None
 
+    def blocks(self) -> Iterator[str]:
+        """Like `pieces`, but cut anywhere, which is faster."""
+        with self._open() as file, io.TextIOWrapper(file, self.encoding) as text:
+            try:
+                block = text.read(_BLOCK).removeprefix("\ufeff")
+                while block:
+                    yield block
+                    block = text.read(_BLOCK)
+            except UnicodeError:
+                deque(self.pieces(), 0)  # Meets the same fault, and names its line.
+                raise
+
     def lines(self) -> Iterator[str | None]:
         """None stands for a line that is too long."""
         return _whole_lines(self.pieces(), "\n")
@@ -90,6 +104,16 @@ class TextFile:
             raise UsageError(f"{self.path} is a gzip file that is cut short or damaged: {error}.") from None
         except OSError as error:
             raise UsageError(f"Cannot read {self.path}: {error.strerror or error}.") from None
+
+
+def take(pieces: Iterator[str], length: int) -> str:
+    """The next piece, and as many more as make up this length. Empty at the end."""
+    taken = []
+    for piece in pieces:
+        taken.append(piece)
+        if (length := length - len(piece)) <= 0:
+            break
+    return "".join(taken)
 
 
 def _checked(encoding: str) -> str:

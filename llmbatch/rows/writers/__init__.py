@@ -36,7 +36,7 @@ def output_format(path: Path | None, named: str | None) -> str:
         raise UsageError(f"llmbatch does not write {suffix} files. {advice}.")
     format = named or _BY_SUFFIX.get(suffix, "jsonl")
     if format == "parquet" and not find_spec("pyarrow"):
-        raise UsageError("Writing Parquet needs pyarrow: pip install 'llmbatch[parquet]'")
+        raise UsageError("Writing Parquet needs pyarrow: pip install pyarrow")
     return format
 
 
