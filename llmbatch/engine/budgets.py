@@ -12,6 +12,7 @@ from llmbatch.settings import Settings
 from llmbatch.store.ledger import Spend, total
 
 TENANT_RECHECK_SECONDS = 0.05
+TENANTS_NAMED = 10
 
 
 class Budgets:
@@ -28,13 +29,13 @@ class Budgets:
             if "max_cost" in limits
         }
         self.any = has_spend_cap(settings)
-        self.exhausted_tenants: list[str] = []
+        self.exhausted_tenants: set[str] = set()
 
     def refusal(self, tenant: str, worst_case: float, now: float) -> Refusal | None:
         if (own := self.tenants.get(tenant)) and not own.has_room(worst_case):
             if own.could_afford(worst_case):
                 return Refusal(Scope.TENANT, Wait(now + TENANT_RECHECK_SECONDS, Binds.SPEND))
-            self.exhausted_tenants.append(tenant)
+            self.exhausted_tenants.add(tenant)
             return Refusal(Scope.TENANT, Wait(math.inf, Binds.SPEND))
         if self.job and not self.job.has_room(worst_case):
             return Refusal(Scope.JOB, Wait(math.inf, Binds.SPEND))
@@ -64,9 +65,12 @@ class Budgets:
     def tenant_stop(self) -> Stop | None:
         if not self.exhausted_tenants:
             return None
-        named = ", ".join(sorted(set(self.exhausted_tenants))[:10])
+        names = sorted(self.exhausted_tenants)
+        more = f" and {len(names) - TENANTS_NAMED:,} more" if len(names) > TENANTS_NAMED else ""
         return Stop(
-            "spend_cap", f"These tenants have reached their max_cost: {named}. Every other row is done."
+            "spend_cap",
+            f"These tenants have reached their max_cost: {', '.join(names[:TENANTS_NAMED])}{more}. "
+            "Every other row is done. To go on, raise it in llmbatch.toml.",
         )
 
 

@@ -1,7 +1,7 @@
-"""Decides which call is next: the most urgent first, and lanes of equal urgency in turn."""
+"""Decides which call is next: the most urgent first, and tenants of equal urgency in turn."""
 
 import math
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -15,7 +15,8 @@ from llmbatch.store.worklist import Queued, Worklist
 READ_AHEAD_BYTES = 4 << 20  # for all lanes together
 READ_AHEAD_BYTES_A_LANE = 256 << 10
 
-Turn = tuple[float, int, "Lane"]
+# rank, round, order of arrival, lane
+Turn = tuple[float, int, int, "Lane"]
 
 
 class Alarm(Enum):
@@ -24,16 +25,27 @@ class Alarm(Enum):
 
 
 @dataclass(slots=True, eq=False)
+class Tenant:
+    """It has one turn in each round, however many models its rows ask for."""
+
+    lanes: list["Lane"] = field(default_factory=list)
+    booked: int = 0  # the last round in which it has a turn
+    held: bool = False
+
+
+@dataclass(slots=True, eq=False)
 class Lane:
+    """Its queues are lists, because an empty deque takes ten times the memory and lanes may be many."""
+
     number: int
     name: LaneName
+    tenant: Tenant
     packer: Packer
     on_disk: int = 0
-    upcoming: deque[Queued] = field(default_factory=deque)
-    formed: deque[Call] = field(default_factory=deque)
-    retries: deque[Call] = field(default_factory=deque)
+    upcoming: list[Queued] = field(default_factory=list)  # the next comes last
+    formed: list[Call] = field(default_factory=list)
+    retries: list[Call] = field(default_factory=list)
     turn: Turn | None = None  # any other turn of this lane in a heap is stale
-    held: bool = False
 
 
 class Scheduler:
@@ -54,10 +66,12 @@ class Scheduler:
         self._load = load
         self._pack, self._window = pack, window
         self._lanes: dict[int, Lane] = {}
-        self._turns: dict[str, list[Turn]] = {}
+        self._tenants: defaultdict[str, Tenant] = defaultdict(Tenant)
+        self._turns: defaultdict[str, list[Turn]] = defaultdict(list)  # a heap for each model
         self._timers: list[tuple[float, int, Lane, Call | Alarm]] = []
         self._gathering: set[Lane] = set()
         self._resting = 0
+        self._round = 0
         self._order = count()
 
     def add(self, queued: Mapping[int, int]) -> None:
@@ -78,26 +92,28 @@ class Scheduler:
                     best = turns
             if best is None:
                 return None
-            lane = best[0][2]
+            _, round, _, lane = best[0]
             if lane.turn is best[0]:
-                if call := self._head(lane, now):
+                if round > self._round:
+                    self._round = round
+                if not lane.tenant.held and (call := self._head(lane, now)):
                     return call
                 lane.turn = None
-                if (due := lane.packer.due) is not None:
+                if not lane.tenant.held and (due := lane.packer.due) is not None:
                     self._gathering.add(lane)
                     heappush(self._timers, (due, next(self._order), lane, Alarm.PACK_DUE))
             heappop(best)
 
     def take(self, call: Call) -> None:
         lane = self._lanes[call.rows[0].lane]
-        (lane.retries if lane.retries and lane.retries[0] is call else lane.formed).popleft()
+        (lane.retries if lane.retries and lane.retries[0] is call else lane.formed).pop(0)
         lane.turn = None
         self._enlist(lane)
 
     def hold(self, call: Call, until: float) -> None:
-        """Lets the other lanes pass this call's. With no end, it is held for good."""
+        """Lets the other tenants pass this call's. With no end, it is held for good."""
         lane = self._lanes[call.rows[0].lane]
-        lane.held, lane.turn = True, None
+        lane.tenant.held = True
         if until < math.inf:
             self._resting += 1
             heappush(self._timers, (until, next(self._order), lane, Alarm.HOLD_ENDS))
@@ -129,33 +145,41 @@ class Scheduler:
 
     def _lane(self, number: int) -> Lane:
         if number not in self._lanes:
-            self._lanes[number] = Lane(number, self._names[number], Packer(self._pack))
+            name = self._names[number]
+            lane = self._lanes[number] = Lane(number, name, self._tenants[name.tenant], Packer(self._pack))
+            lane.tenant.lanes.append(lane)
         return self._lanes[number]
 
     def _ring(self, lane: Lane, cause: Call | Alarm) -> None:
         if cause is not Alarm.PACK_DUE:
             self._resting -= 1
         if cause is Alarm.HOLD_ENDS:
-            lane.held = False
+            lane.tenant.held = False
+            for own in lane.tenant.lanes:
+                self._enlist(own)
         elif isinstance(cause, Call):
             lane.retries.append(cause)
         self._enlist(lane)
 
     def _enlist(self, lane: Lane) -> None:
-        if lane.held:
+        tenant = lane.tenant
+        if tenant.held:
             return
         if calls := lane.retries or lane.formed:
             rank: float | None = calls[0].rows[0].rank
         else:
-            rank = lane.upcoming[0][0] if self._read_ahead(lane) else lane.packer.rank
-        if rank is not None and (lane.turn is None or rank < lane.turn[0]):
-            lane.turn = (rank, next(self._order), lane)
-            heappush(self._turns.setdefault(lane.name.model, []), lane.turn)
+            rank = lane.upcoming[-1][0] if self._read_ahead(lane) else lane.packer.rank
+        if rank is None or (lane.turn and lane.turn[0] <= rank):
+            return
+        if lane.turn is None:
+            tenant.booked = (tenant.booked if tenant.booked > self._round else self._round) + 1
+        lane.turn = (rank, lane.turn[1] if lane.turn else tenant.booked, next(self._order), lane)
+        heappush(self._turns[lane.name.model], lane.turn)
 
     def _read_ahead(self, lane: Lane) -> bool:
         if lane.on_disk and not lane.upcoming:
             room = min(READ_AHEAD_BYTES // len(self._names), READ_AHEAD_BYTES_A_LANE)
-            lane.upcoming.extend(self._worklist.take(lane.number, room))
+            lane.upcoming = self._worklist.take(lane.number, room)[::-1]
             lane.on_disk = lane.on_disk - len(lane.upcoming) if lane.upcoming else 0
         return bool(lane.upcoming)
 
@@ -164,7 +188,7 @@ class Scheduler:
             return lane.retries[0]
         due = now + self._window if self.more_to_come else now
         while not lane.formed and self._read_ahead(lane):
-            if row := self._load(lane.number, lane.upcoming.popleft()):
+            if row := self._load(lane.number, lane.upcoming.pop()):
                 for rows in lane.packer.add(row, due):
                     lane.formed.append(Call(rows, lane.name.tenant))
         if not lane.formed:
