@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -29,13 +30,13 @@ def run(input: str | Path, /, **settings: Any) -> Summary:
 
     Raises UsageError if nothing could be sent. A job that stops early returns a summary with a `stop`.
     """
-    return _start(order_run(str(input), resolve(settings))).result()
+    return _start(_order(str(input), resolve(settings))).result()
 
 
 @takes_settings
 async def arun(input: str | Path, /, **settings: Any) -> Summary:
     """`run`, for a coroutine. Cancelling it lets the requests in flight land first."""
-    return await _start(order_run(str(input), resolve(settings))).aresult()
+    return await _start(_order(str(input), resolve(settings))).aresult()
 
 
 @takes_settings.with_job
@@ -56,24 +57,8 @@ def stream(rows: Iterable[Row], /, **settings: Any) -> Generator[Result, None, N
 
     A bad row gives an error result. A job that stops early raises StoppedError after the results it has.
     """
-    handover, engine = _start_stream(rows, resolve(settings))
-    try:
-        source = iter(rows)
-        while not engine.future.done():
-            handover.stirred.clear()
-            while handover.has_room and not (handover.has_results or engine.future.done()):
-                try:
-                    handover.offer(next(source))
-                except StopIteration:
-                    handover.rows_ended = True
-            if not handover.has_results:
-                handover.stirred.wait(0.1)
-            yield from _results(handover)
-        yield from _results(handover)
-    finally:
-        handover.reader_left = True
-        engine.stop()
-    _raise_if_stopped(engine.future.result())
+    with closing(_stream_lines(rows, resolve(settings))) as lines:
+        yield from _parsed(lines)
 
 
 @takes_settings
@@ -85,7 +70,7 @@ async def astream(
     feeder = asyncio.create_task(_feed(handover, rows))
     try:
         while not engine.future.done() or handover.has_results:
-            for result in _results(handover):
+            for result in _parsed(handover.results()):
                 yield result
             await asyncio.sleep(0 if handover.has_results else POLL_SECONDS)
     finally:
@@ -97,8 +82,53 @@ async def astream(
     _raise_if_stopped(engine.future.result())
 
 
+@takes_settings.alone
+def ray_stage(**settings: Any) -> Callable[[Any], Any]:
+    """A function for Ray Data's `map_batches` that adds the `llm_*` columns. It needs `redis`.
+
+    All its batches together keep to one quota and one spend cap.
+    """
+    from llmbatch.cluster import Stage
+
+    return Stage(resolve(settings), _stream_lines)
+
+
+def _order(source: str, choices: Choices) -> Order:
+    if choices.settings.ray:
+        from llmbatch.cluster import order_shards
+
+        return order_shards(source, choices)
+    return order_run(source, choices)
+
+
 def _start(order: Order) -> EngineThread[Summary]:
-    return _launch(order.choices, lambda listener, halt: run_order(order, listener, halt), on_console=True)
+    runner = run_order
+    if order.choices.settings.ray:
+        from llmbatch.cluster import run_shards
+
+        runner = run_shards
+    return _launch(order.choices, partial(runner, order), on_console=True)
+
+
+def _stream_lines(rows: Iterable[Row], choices: Choices) -> Generator[bytes, None, None]:
+    handover, engine = _start_stream(rows, choices)
+    try:
+        source = iter(rows)
+        while not engine.future.done():
+            handover.stirred.clear()
+            while handover.has_room and not (handover.has_results or engine.future.done()):
+                try:
+                    handover.offer(next(source))
+                except StopIteration:
+                    handover.rows_ended = True
+            if not handover.has_results:
+                handover.stirred.wait(0.1)
+            yield from handover.results()
+        yield from handover.results()
+    finally:
+        handover.reader_left = True
+        engine.stop()
+    _raise_if_stopped(engine.future.result())
 
 
 def _start_stream(rows: object, choices: Choices) -> tuple[Handover, EngineThread[Summary]]:
@@ -144,8 +174,8 @@ async def _feed(handover: Handover, rows: Iterable[Row] | AsyncIterable[Row]) ->
         handover.rows_ended = True
 
 
-def _results(handover: Handover) -> Iterable[Result]:
-    return cast(Iterable[Result], map(parse_fields, handover.results()))
+def _parsed(lines: Iterable[bytes]) -> Iterable[Result]:
+    return cast(Iterable[Result], map(parse_fields, lines))
 
 
 def _raise_if_stopped(summary: Summary) -> None:

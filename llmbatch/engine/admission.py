@@ -4,22 +4,21 @@ import math
 import time
 from dataclasses import dataclass
 
-from llmbatch.engine.budgets import Budgets, worst_case
+from llmbatch.engine.budgets import worst_case
 from llmbatch.engine.composing import compose
-from llmbatch.engine.forms import Form
-from llmbatch.engine.halt import Halt
-from llmbatch.engine.routes import Member, Routes
+from llmbatch.engine.pipeline import Pipeline
+from llmbatch.engine.routes import Member
 from llmbatch.engine.work import Call, Payload, Refusal, Scope
 from llmbatch.errors import RowError
-from llmbatch.limits.ceilings import Ceiling, ceiling
+from llmbatch.limits.ceilings import Ceiling
 from llmbatch.limits.leases import Binds, Lease, Wait
 from llmbatch.providers.failures import Code
 from llmbatch.providers.prices import STANDARD
 from llmbatch.providers.wires import EMBEDDINGS
-from llmbatch.settings import Settings
 
 MEMORY_BYTES = 20 << 20  # of requests and expected replies; each is held two or three times over
 BYTES_A_CALL, BYTES_A_ROW = 1000, 500
+LONGEST_SHARED_PAUSE = 120
 
 
 @dataclass(slots=True)
@@ -39,18 +38,18 @@ class TooLargeError(RowError):
 
 
 class Admission:
-    def __init__(
-        self, settings: Settings, routes: Routes, budgets: Budgets, form: Form | None, halt: Halt
-    ) -> None:
+    def __init__(self, pipeline: Pipeline) -> None:
         self.in_flight = 0
         self.vector_bytes = 16_384  # in a reply, until one has shown the real size
-        self._settings = settings
-        self._routes = routes
-        self._budgets = budgets
-        self._form = form
-        self._halt = halt
-        self._ceiling = ceiling(settings.rpm, settings.tpm)
-        self._tenant_ceilings: dict[str, Ceiling | None] = {}
+        self._settings = settings = pipeline.settings
+        self._routes = pipeline.routes
+        self._budgets = pipeline.budgets
+        self._commons = pipeline.commons
+        self._form = pipeline.form
+        self._halt = pipeline.halt
+        self._account = pipeline.pool.name
+        self._ceiling = self._commons.ceiling(self._account, settings.rpm, settings.tpm)
+        self._tenant_ceilings: dict[str, Ceiling] = {}
         self._weight = 0
 
     async def ask(self, call: Call, now: float) -> Flight | Refusal:
@@ -60,7 +59,7 @@ class Admission:
         member, member_wait = self._best_member(call, now)
         payload = call.payloads[member.dialect]
         tenant = self._tenant_ceiling(call.tenant)
-        ceilings = [limit for limit in (tenant, member.ceiling, self._ceiling) if limit]
+        ceilings = [limit for limit in (tenant, member.ceiling, self._ceiling) if limit.paces]
         tokens = member.governor.tokens(payload.demand) if ceilings else 0
         for limit in ceilings:
             if limit.tpm and tokens > limit.tpm:
@@ -68,7 +67,7 @@ class Admission:
                     f"It needs about {tokens:,.0f} tokens, over the limit of {limit.tpm:,.0f} a minute."
                 )
 
-        if tenant and (wait := tenant.wait(tokens, now)):
+        if tenant.paces and (wait := tenant.wait(tokens, now)):
             return Refusal(Scope.TENANT, wait)
         if member_wait:
             return Refusal(Scope.MODEL, member_wait)
@@ -82,11 +81,14 @@ class Admission:
         weight = call.weight or self._weigh(call, payload)
         if not call.weight and self.in_flight and self._weight + weight > MEMORY_BYTES:
             return Refusal(Scope.JOB, Wait(math.inf, Binds.CONCURRENCY))
-        if self._ceiling and (wait := self._ceiling.wait(tokens, now)):
-            return Refusal(Scope.JOB, wait)
+        if ceilings:
+            if wait := self._ceiling.wait(tokens, now):
+                return Refusal(Scope.JOB, wait)
+            if not self._commons.claim(ceilings, tokens, now):
+                return await self.ask(call, now)  # a ceiling now knows how long to wait
+            for limit in ceilings:
+                await limit.spend(tokens)
 
-        for limit in ceilings:
-            await limit.spend(tokens)
         if self._budgets.any:
             self._budgets.reserve(call.tenant, worst)
         self.in_flight += 1
@@ -102,6 +104,12 @@ class Admission:
         self.in_flight -= 1
         if self._budgets.any:
             self._budgets.settle(flight.call.tenant, flight.worst_case, cost)
+
+    def throttled(self, flight: Flight, now: float) -> None:
+        """Other runners wait for as long as this one's governor now does."""
+        wait = flight.member.governor.wait(flight.payload.demand, now)
+        if wait and wait.binds in (Binds.RPM, Binds.TPM):
+            self._commons.pause(flight.member.ceiling, min(wait.until - now, LONGEST_SHARED_PAUSE))
 
     def forget(self, call: Call) -> None:
         """The call will not be tried again."""
@@ -127,7 +135,7 @@ class Admission:
             if payload is None:
                 payload = call.payloads[member.dialect] = compose(call, member.dialect, self._form)
             wait = member.breaker.wait(now) or member.governor.wait(payload.demand, now)
-            if not wait and member.ceiling:
+            if not wait and member.ceiling.paces:
                 wait = member.ceiling.wait(member.governor.tokens(payload.demand), now)
             if not wait:
                 return member, None
@@ -136,10 +144,12 @@ class Admission:
         assert soonest
         return soonest
 
-    def _tenant_ceiling(self, tenant: str) -> Ceiling | None:
+    def _tenant_ceiling(self, tenant: str) -> Ceiling:
         if tenant not in self._tenant_ceilings:
             own = (self._settings.tenants or {}).get(tenant, {})
-            self._tenant_ceilings[tenant] = ceiling(own.get("rpm", self._settings.tenant_rpm), own.get("tpm"))
+            self._tenant_ceilings[tenant] = self._commons.ceiling(
+                f"{self._account} for {tenant}", own.get("rpm", self._settings.tenant_rpm), own.get("tpm")
+            )
         return self._tenant_ceilings[tenant]
 
     def _weigh(self, call: Call, payload: Payload) -> int:

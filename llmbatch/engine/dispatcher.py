@@ -35,7 +35,7 @@ class Dispatcher:
         )
         settings = pipeline.settings
         self._mode = "flex" if settings.mode == "flex" else "online"
-        self._admission = Admission(settings, self._routes, pipeline.budgets, pipeline.form, self._halt)
+        self._admission = Admission(pipeline)
         self._recovery = Recovery(
             settings, self._routes, self._scheduler, self._progress, pipeline.listener, self._halt
         )
@@ -165,6 +165,8 @@ class Dispatcher:
             self._admission.landed(flight, self._settlement.failed(heading, outcome, latency, at_most))
             if outcome is ABANDONED:
                 return
+            if outcome.kind is Kind.THROTTLED:
+                self._admission.throttled(flight, now)
             if (again := self._recovery.failed(flight, outcome, now)) is not None:
                 self._progress.retries += 1
                 self._scheduler.retry(call, again)

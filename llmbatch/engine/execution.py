@@ -8,20 +8,22 @@ from typing import Protocol
 
 from llmbatch.engine import levels
 from llmbatch.engine.dispatcher import Dispatcher
-from llmbatch.engine.events import Briefing, Listener, Summary
+from llmbatch.engine.events import Briefing, Listener, Progress, Summary
 from llmbatch.engine.halt import Halt, Stop
 from llmbatch.engine.pipeline import Pipeline
 from llmbatch.engine.preparation import Preparation
 from llmbatch.engine.summing import sum_up
 from llmbatch.providers.pools import Pool
 from llmbatch.rows.results import Renderer
-from llmbatch.store import jobs, ledger
+from llmbatch.store import jobs
 from llmbatch.store.batches import has_open_batches
+from llmbatch.store.jobs import Job
 from llmbatch.store.journal import Journal
+from llmbatch.store.limits import record_limits
+from llmbatch.store.state import State
 
 WRITE_BYTES = 1 << 20
 WRITE_SECONDS, REPORT_SECONDS, SAVE_SECONDS = 0.05, 0.2, 1.0
-CLOSING_SECONDS = 1.0  # kept back from a time limit, for writing up
 
 
 class Sink(Protocol):
@@ -61,9 +63,8 @@ class Execution:
         if progress.waiting and prepared.settings.cache_only:
             halt.stop(cache_miss(progress.waiting))
         with halt.catching(prepared.state.folder):
-            if not halt.reason and (
-                feed or progress.waiting or has_open_batches(prepared.state, prepared.job)
-            ):
+            has_work = feed or progress.waiting or has_open_batches(prepared.state, prepared.job)
+            if has_work and not halt.reason and (feed or not prepared.settings.cache_only):
                 await self._send(feed)
         if halt.reason and not (progress.waiting or halt.storage_failed or feed):
             halt.reason = None  # it came too late to leave anything undone
@@ -78,7 +79,7 @@ class Execution:
         summary = sum_up(prepared, halt, output, time.monotonic() - self._began)
         summary = levels.judge(summary, prepared.settings, prepared.state, self._listener)
         with halt.catching(prepared.state.folder):
-            self._save("stopped" if summary.stop else "finished", summary)
+            self._save(summary)
         return summary
 
     def _begin(self) -> None:
@@ -86,7 +87,7 @@ class Execution:
         resumed = job.id is not None
         job.settings = prepared.choices.to_store()
         job.caps = sorted({*job.caps, *survey.caps})
-        number = self._save("running")
+        number = self._save()
         self._listener.started(
             Briefing(
                 number,
@@ -104,7 +105,7 @@ class Execution:
 
     async def _send(self, feed: Feed | None) -> None:
         prepared, halt = self._prepared, self._halt
-        journal = Journal(prepared.state, prepared.scratch)
+        journal = Journal(prepared.state, prepared.scratch, prepared.commons.publish)
         with ExitStack() as stack:
             stack.enter_context(journal.spare_room(1000 if feed else prepared.progress.waiting))
             pipeline = Pipeline(prepared, _listening(prepared, stack), journal, self._listener, halt)
@@ -115,8 +116,8 @@ class Execution:
                 batch_lane = BatchLane(pipeline)
             pipeline.scheduler.more_to_come = feed is not None
             pipeline.scheduler.add(prepared.take_queued())
-            chores = [self._keep_writing(), self._keep_watch(pipeline), *([feed(pipeline)] if feed else [])]
-            tasks = [asyncio.create_task(self._guarded(chore)) for chore in chores]
+            chores = [self._keep_writing, self._keep_watch, *([feed] if feed else [])]
+            tasks = [asyncio.create_task(self._guarded(chore, pipeline)) for chore in chores]
             try:
                 if batch_lane:
                     await batch_lane.run()
@@ -132,13 +133,13 @@ class Execution:
             (m.place.server.name, m.model, m.governor.rpm, m.governor.tpm)
             for m in pipeline.routes.all_members()
         ]
-        ledger.record_limits(prepared.state, pipeline.job_number, learned)
+        record_limits(prepared.state, pipeline.job_number, learned)
 
-    async def _guarded(self, chore: Awaitable[None]) -> None:
+    async def _guarded(self, chore: Feed, pipeline: Pipeline) -> None:
         with self._halt.catching(self._prepared.state.folder):
-            await chore
+            await chore(pipeline)
 
-    async def _keep_writing(self) -> None:
+    async def _keep_writing(self, _: Pipeline) -> None:
         while not self._halt.storage_failed:
             await self._write(to_the_end=False, skip_gaps=False)
             await asyncio.sleep(WRITE_SECONDS)
@@ -159,11 +160,12 @@ class Execution:
         saved_at = time.monotonic()
         while True:
             self._note_limits(pipeline)
-            self._watch_time(pipeline.slowest_reply)
+            self._halt.watch_time(pipeline.settings.time_limit, 1.5 * pipeline.slowest_reply + REPORT_SECONDS)
+            pipeline.commons.watch(self._listener, self._halt)
             self._listener.progressed(pipeline.progress)
             if time.monotonic() - saved_at >= SAVE_SECONDS and not self._halt.storage_failed:
                 saved_at = time.monotonic()
-                self._save("running")
+                self._save()
             await asyncio.sleep(REPORT_SECONDS)
 
     def _note_limits(self, pipeline: Pipeline) -> None:
@@ -176,22 +178,18 @@ class Execution:
             filter(None, (settings.tpm, sum(g.tpm or 0 for g in governors))), default=None
         )
 
-    def _watch_time(self, slowest_reply: float) -> None:
-        """Sending ends early enough for the last replies to land."""
-        if limit := self._prepared.settings.time_limit:
-            left = limit - min(CLOSING_SECONDS, limit / 10) - (time.monotonic() - self._began)
-            if left <= min(1.5 * slowest_reply + REPORT_SECONDS, limit / 2):
-                self._halt.stop(Stop("time_limit", f"The time limit of {limit:g} s has come."))
-            self._halt.abandon |= left <= 0
+    def _save(self, summary: Summary | None = None) -> int:
+        return save_job(self._prepared.state, self._prepared.job, self._prepared.progress, summary)
 
-    def _save(self, state: str, summary: Summary | None = None) -> int:
-        job, progress = self._prepared.job, self._prepared.progress
-        job.state, job.rows, job.done, job.failed = state, progress.rows, progress.done, progress.failed
-        job.note = summary.stop.message if summary and summary.stop else ""
-        if summary and summary.statuses:
-            job.done = sum(summary.statuses.values())
-            job.failed = job.done - summary.ok
-        return jobs.save(self._prepared.state, job)
+
+def save_job(state: State, job: Job, progress: Progress, summary: Summary | None = None) -> int:
+    job.state = "running" if summary is None else "stopped" if summary.stop else "finished"
+    job.rows, job.done, job.failed = progress.rows, progress.done, progress.failed
+    job.note = summary.stop.message if summary and summary.stop else ""
+    if summary and summary.statuses:
+        job.done = sum(summary.statuses.values())
+        job.failed = job.done - summary.ok
+    return jobs.save(state, job)
 
 
 def cache_miss(rows: int) -> Stop:

@@ -17,7 +17,7 @@ from llmbatch.engine.preparation import Preparation, prepare
 from llmbatch.errors import UsageError
 from llmbatch.rows.output import STANDARD_STREAM, Output, default_output
 from llmbatch.rows.writers import open_writer, output_format
-from llmbatch.settings import Choices
+from llmbatch.settings import Choices, Settings
 from llmbatch.store import jobs, journal
 from llmbatch.store.jobs import Job
 from llmbatch.store.state import State, exclusive, open_state
@@ -26,17 +26,18 @@ from llmbatch.store.state import State, exclusive, open_state
 HARMLESS_ON_RESUME = frozenset(
     """concurrency deadline force keep keep_going limit max_attempts max_cost max_outage mode no_wait output
     output_format price quiet quota_share raw rpm state_dir tenant_rpm time_limit timeout tpm
-    alert alert_on_finish max_cost_per_1k max_daily_cost max_error_rate max_p99 metrics_file summary""".split()
+    alert alert_on_finish max_cost_per_1k max_daily_cost max_error_rate max_p99 metrics_file summary
+    ray redis""".split()
 )
 
 
 class FileSink:
     is_full = False
 
-    def __init__(self, output: Output, file: BinaryIO, format: str, prepared: Preparation) -> None:
+    def __init__(self, output: Output, file: BinaryIO, prepared: Preparation) -> None:
         self._output, self._file = output, file
         self._writer = open_writer(
-            format,
+            _format_of(output, prepared.settings),
             file,
             columns=list(prepared.intake.survey.columns),
             answer_fields=prepared.form.fields if prepared.form else (),
@@ -79,9 +80,16 @@ def order_resume(number: int | None, given: Choices) -> Order:
         job = jobs.named(state, number)
     if job.input == jobs.FROM_PYTHON:
         raise UsageError(f"Job {job.id} took its rows from Python. Pass them again: its answers are stored.")
+    if job.input == jobs.FROM_TUNE:
+        raise UsageError(f"Job {job.id} is part of a `tune`. Run that command again: its answers are stored.")
     choices = given.over(job.settings)
     if choices.settings.simulate != job.simulated:
         raise UsageError(f"Job {job.id} is a real one, and cannot go on with --simulate.")
+    on_ray = any("ray" in layer for layer in job.settings.values())
+    if "ray" in given.flags and not on_ray:
+        raise UsageError(f"Job {job.id} reads one file here, and cannot go on with --ray.")
+    if "output" in given.flags and on_ray:
+        raise UsageError(f"Job {job.id} runs on Ray, and keeps its output folder.")
     if "output" in given.flags:
         job.output = Output(given.flags["output"]).name
     if "deadline" in given.flags:
@@ -106,27 +114,42 @@ def checked(
 
 
 async def run_order(order: Order, listener: Listener, halt: Halt) -> Summary:
-    job, choices, before = order.job, order.choices, order.before
-    began, settings, output = time.monotonic(), choices.settings, Output(job.output)
-    format = output_format(None if output.is_stream else output.path, settings.output_format)
-    output.check(Path(job.input), settings.force)
-    busy = f"Another llmbatch process is writing {shown(output.path)}. Wait for it, or name another file with -o."
-    with open_state(Path(settings.state_dir)) as state, ExitStack() as stack:
-        stack.enter_context(nullcontext() if output.is_stream else exclusive(output.lock, busy))
-        stack.enter_context(exclusive(lock := jobs.lock_of(state, job), busy))
-        journal.recover(state)
-        prepared = stack.enter_context(checked(state, job, choices, lock, listener, halt))
-        if before and prepared.progress.waiting:
-            with checked(
-                state, job, before, lock.with_stem(f"{lock.stem}-before"), listener, halt
-            ) as earlier:
-                _refuse_to_buy_again(earlier, prepared)
-        if prepared.progress.waiting and not settings.cache_only:
-            prepared.check_can_send()
+    began, job, settings, output = (
+        time.monotonic(),
+        order.job,
+        order.choices.settings,
+        Output(order.job.output),
+    )
+    with ExitStack() as stack:
+        prepared = ready(order, stack, listener, halt)
         if settings.deadline and job.deadline_at is None:
             job.deadline_at = time.time() + settings.deadline - (time.monotonic() - began)
-        sink = FileSink(output, stack.enter_context(output.open()), format, prepared)
+        sink = FileSink(output, stack.enter_context(output.open()), prepared)
         return await Execution(prepared, sink, listener, halt, began).run()
+
+
+def ready(order: Order, stack: ExitStack, listener: Listener, halt: Halt) -> Preparation:
+    """Takes the job's locks and makes every check that comes before sending."""
+    job, choices, before = order.job, order.choices, order.before
+    settings, output = choices.settings, Output(job.output)
+    _format_of(output, settings)
+    output.check(Path(job.input), settings.force)
+    busy = f"Another llmbatch process is writing {shown(output.path)}. Wait for it, or name another file with -o."
+    state = stack.enter_context(open_state(Path(settings.state_dir)))
+    stack.enter_context(nullcontext() if output.is_stream else exclusive(output.lock, busy))
+    stack.enter_context(exclusive(lock := jobs.lock_of(state, job), busy))
+    journal.recover(state)
+    prepared = stack.enter_context(checked(state, job, choices, lock, listener, halt))
+    if before and prepared.progress.waiting:
+        with checked(state, job, before, lock.with_stem(f"{lock.stem}-before"), Listener(), halt) as earlier:
+            _refuse_to_buy_again(earlier, prepared)
+    if prepared.progress.waiting and not settings.cache_only:
+        prepared.check_can_send()
+    return prepared
+
+
+def _format_of(output: Output, settings: Settings) -> str:
+    return output_format(None if output.is_stream else output.path, settings.output_format)
 
 
 def _refuse_to_buy_again(earlier: Preparation, now: Preparation) -> None:

@@ -2,6 +2,7 @@
 
 import signal
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from llmbatch.errors import StoppedError
 from llmbatch.store.state import explain
+
+CLOSING_SECONDS = 1.0  # kept back from a time limit, for writing up
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Stop:
 
 class Halt:
     def __init__(self) -> None:
+        self.began = time.monotonic()
         self.reason: Stop | None = None
         self.abandon = False  # do not wait for the requests in flight
         self.cancel_batches = False  # keep what they have finished, and send nothing more
@@ -34,6 +38,16 @@ class Halt:
         self.reason = Stop(
             "interrupted", f"Interrupted by {signal.Signals(number).name}.", exit_code=128 + number
         )
+
+    def watch_time(
+        self, limit: float | None, landing_seconds: float, closing: float = CLOSING_SECONDS
+    ) -> None:
+        """Sending ends early enough for the last replies to land."""
+        if limit:
+            left = limit - min(closing, limit / 10) - (time.monotonic() - self.began)
+            if left <= min(landing_seconds, limit / 2):
+                self.stop(Stop("time_limit", f"The time limit of {limit:g} s has come."))
+            self.abandon |= left <= 0
 
     @contextmanager
     def catching(self, state_folder: Path) -> Iterator[None]:

@@ -8,7 +8,7 @@ from llmbatch.engine.events import Listener
 from llmbatch.engine.halt import Halt
 from llmbatch.engine.intake import INVALID_ROW
 from llmbatch.engine.preparation import Preparation
-from llmbatch.engine.routes import Routes
+from llmbatch.engine.routes import Routes, attempt_timeout
 from llmbatch.engine.scheduler import Scheduler
 from llmbatch.engine.settlement import Settlement
 from llmbatch.engine.work import Row
@@ -40,7 +40,9 @@ class Pipeline:
         spent = ledger.spend_by(self.state, "tenant", ledger.Scope(self.job_number))
         self.progress.spent = self.progress.spent_before = ledger.total(spent.values()).known_cost_usd
         self.budgets = Budgets(settings, spent)
-        self.routes = Routes(pool, settings, prepared.prices)
+        self.commons = prepared.commons
+        self.commons.share_caps(self.budgets, attempt_timeout(settings))
+        self.routes = Routes(pool, settings, prepared.prices, self.commons)
         self.scheduler = Scheduler(
             self.worklist, self.survey.lanes, self._load, settings.pack, settings.pack_window
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from llmbatch import jsonio
 from llmbatch.engine.budgets import has_spend_cap
+from llmbatch.engine.commons import Commons, open_commons
 from llmbatch.engine.events import Listener, Progress
 from llmbatch.engine.forms import Form, schema_of
 from llmbatch.engine.halt import Halt, Interrupted
@@ -31,11 +32,18 @@ LOOKUPS_AT_ONCE = 50_000
 
 class Preparation:
     def __init__(
-        self, state: State, job: Job, choices: Choices, worklist: Worklist, scratch: Path, folder: Path
+        self,
+        state: State,
+        job: Job,
+        choices: Choices,
+        worklist: Worklist,
+        commons: Commons,
+        scratch: Path,
+        folder: Path,
     ) -> None:
         settings = self.settings = choices.settings
         self.state, self.job, self.choices, self.worklist = state, job, choices, worklist
-        self.scratch = scratch
+        self.commons, self.scratch = commons, scratch
         self.had_finished = job.state == "finished"
         self.raw = settings.raw or settings.output_format == "openai"
         self.pool = pool_for(settings)
@@ -68,9 +76,12 @@ class Preparation:
             records = islice(source.records, settings.limit)
             while self.intake.take(records) and not self.intake.is_hopeless:
                 listener.checking(self.intake.survey.records)
+                halt.watch_time(settings.time_limit, 0)
                 if halt.reason:
                     raise Interrupted(halt.reason)
         self.intake.verdict(shown_as)
+        for doubt in source.doubts:
+            listener.noted(doubt)
 
     def look_up(self) -> None:
         """Finds stored answers for the rows taken in since the last time, and queues the rest."""
@@ -78,7 +89,11 @@ class Preparation:
         reuse = self._reuse()
         for first in range(self._looked_up + 1, rows + 1, LOOKUPS_AT_ONCE):
             last = min(first + LOOKUPS_AT_ONCE - 1, rows)
+            if self.commons.numbering:
+                self.worklist.renumber(first, last, self.commons.numbering)
             self.worklist.look_up(first, last, reuse)
+            if self.commons.fetch(self.state, self.worklist, first, last, reuse.oldest):
+                self.worklist.look_up(first, last, reuse)
             for status, bought, count in self.worklist.found(first, last):
                 progress.cached += 0 if bought else count
                 progress.failed += 0 if status == Status.OK else count
@@ -138,5 +153,5 @@ class Preparation:
 @contextmanager
 def prepare(state: State, job: Job, choices: Choices, scratch: Path, folder: Path) -> Iterator[Preparation]:
     index_answers(state)
-    with open_worklist(scratch.with_suffix(".db"), state.path) as worklist:
-        yield Preparation(state, job, choices, worklist, scratch, folder)
+    with open_worklist(scratch.with_suffix(".db"), state.path) as worklist, open_commons(choices) as commons:
+        yield Preparation(state, job, choices, worklist, commons, scratch, folder)

@@ -4,9 +4,10 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from llmbatch.engine.commons import Commons
 from llmbatch.engine.halt import Stop
 from llmbatch.limits.breaker import Breaker
-from llmbatch.limits.ceilings import Ceiling, ceiling
+from llmbatch.limits.ceilings import Ceiling
 from llmbatch.limits.governor import Governor
 from llmbatch.providers.dialects import Dialect
 from llmbatch.providers.http import Connection, most_connections
@@ -27,7 +28,7 @@ class Member:
     prices: PriceList
     dialect: Dialect
     governor: Governor
-    ceiling: Ceiling | None
+    ceiling: Ceiling
     breaker: Breaker = field(default_factory=Breaker)
     answered_at: float | None = None
     troubled_since: float = math.inf  # when the failures and 429s that followed its last answer began
@@ -40,12 +41,15 @@ class Member:
 
 
 class Routes:
-    def __init__(self, pool: Pool, settings: Settings, prices: dict[str, PriceList]) -> None:
+    def __init__(
+        self, pool: Pool, settings: Settings, prices: dict[str, PriceList], commons: Commons
+    ) -> None:
         self.most_in_flight = min(settings.concurrency or math.inf, most_connections())
         self._pool = pool
         self._settings = settings
         self._prices = prices
-        self._timeout = settings.timeout or (FLEX_TIMEOUT if settings.mode == "flex" else TIMEOUT)
+        self._commons = commons
+        self._timeout = attempt_timeout(settings)
         self._members: dict[str, list[Member]] = {}
         self._connections: dict[tuple[int, Wire], Connection] = {}
 
@@ -74,7 +78,13 @@ class Routes:
         governor = Governor(
             share=settings.quota_share, max_in_flight=int(self.most_in_flight), timeout=self._timeout
         )
-        return Member(place, model, prices, dialect, governor, ceiling(place.rpm, place.tpm))
+        name = f"{place.server.name} {place.server.key_variable} {model}"
+        ceiling = self._commons.server_ceiling(name, place.rpm, place.tpm)
+        return Member(place, model, prices, dialect, governor, ceiling)
+
+
+def attempt_timeout(settings: Settings) -> float:
+    return settings.timeout or (FLEX_TIMEOUT if settings.mode == "flex" else TIMEOUT)
 
 
 def clock_time(seconds_from_now: float) -> str:

@@ -1,5 +1,9 @@
 """The limits that a user states. They hold in every minute, so there is next to no burst."""
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
 from aiolimiter import AsyncLimiter
 
 from llmbatch.limits.leases import Binds, Wait
@@ -9,16 +13,21 @@ TICK = 0.002
 DEPTH = 1e6  # deeper than any one request, so that `acquire` never has to wait
 
 
-class Pace:
-    """A leaky bucket that counts in seconds of quota. A request goes once those before it have drained."""
+class Pacer(Protocol):
+    def delay(self, amount: float, now: float) -> float:
+        """0 if there is room now, else at least half of the time until there is."""
+
+    async def spend(self, amount: float) -> None: ...
+
+
+class LeakyBucket:
+    """It counts in seconds of quota. A request goes once those before it have drained."""
 
     def __init__(self, per_minute: float) -> None:
-        self.per_minute = per_minute
         self._seconds_each = (60 + SLACK) / per_minute
         self._bucket = AsyncLimiter(DEPTH, DEPTH)
 
-    def delay(self, amount: float) -> float:
-        """0 if there is room now, else at least half of the time until there is."""
+    def delay(self, amount: float, now: float) -> float:
         room = DEPTH - max(SLACK - amount * self._seconds_each, 2 * TICK)
         if self._bucket.has_capacity(room):
             return 0
@@ -31,25 +40,25 @@ class Pace:
         await self._bucket.acquire(min(amount * self._seconds_each, DEPTH - 1))
 
 
+@dataclass(frozen=True)
 class Ceiling:
-    def __init__(self, rpm: float | None, tpm: float | None) -> None:
-        self.rpm, self.tpm = rpm, tpm
-        self._requests = Pace(rpm) if rpm else None
-        self._tokens = Pace(tpm) if tpm else None
+    tpm: float | None
+    paces: Mapping[Binds, Pacer]
+
+    def charges(self, tokens: float) -> Iterator[tuple[Binds, Pacer, float]]:
+        return ((binds, pace, tokens if binds is Binds.TPM else 1) for binds, pace in self.paces.items())
 
     def wait(self, tokens: float, now: float) -> Wait | None:
-        if self._requests and (delay := self._requests.delay(1)):
-            return Wait(now + delay, Binds.RPM)
-        if self._tokens and (delay := self._tokens.delay(tokens)):
-            return Wait(now + delay, Binds.TPM)
+        for binds, pace, amount in self.charges(tokens):
+            if delay := pace.delay(amount, now):
+                return Wait(now + delay, binds)
         return None
 
     async def spend(self, tokens: float) -> None:
-        if self._requests:
-            await self._requests.spend(1)
-        if self._tokens:
-            await self._tokens.spend(tokens)
+        for _, pace, amount in self.charges(tokens):
+            await pace.spend(amount)
 
 
-def ceiling(rpm: float | None, tpm: float | None) -> Ceiling | None:
-    return Ceiling(rpm, tpm) if rpm or tpm else None
+def ceiling(rpm: float | None, tpm: float | None) -> Ceiling:
+    limits = ((Binds.RPM, rpm), (Binds.TPM, tpm))
+    return Ceiling(tpm, {binds: LeakyBucket(limit) for binds, limit in limits if limit})

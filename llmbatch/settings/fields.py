@@ -17,6 +17,7 @@ SERVER = "Server"
 LIMITS = "Limits (ceilings: the real ones are learned)"
 COST = "Cost and cache"
 UNATTENDED = "Unattended runs"
+SCALE = "Past one key and one machine"
 
 HTTP_URL = p.url("http", "https")
 PROVIDER = p.one_of(*PRESETS)
@@ -98,11 +99,6 @@ class Settings:
     base_url: str | None = setting(None, HTTP_URL, SERVER, "URL", "Any compatible server.")
     api_key_env: str | None = setting(None, p.variable_name, SERVER, "NAME",
         "The environment variable that holds the key.")
-    pool: str | None = setting(None, p.text, SERVER, "NAME", "Spread the job over a pool from llmbatch.toml.")
-    pools: Mapping[str, Sequence[Mapping[str, Any]]] | None = setting(None,
-        p.by_name(p.several(p.table(provider=PROVIDER, base_url=HTTP_URL, api_key_env=p.variable_name,
-            model=p.text, fallback=p.switch, rpm=p.positive, tpm=p.positive))), None, "TABLE",
-        "The members of each named pool.", stored=False)
     endpoint: str | None = setting(None, p.one_of("chat", "embeddings", "responses", "messages"), SERVER,
         "API", "chat, embeddings, responses or messages.")
     timeout: float | None = setting(None, p.duration, SERVER, "TIME",
@@ -156,6 +152,16 @@ class Settings:
     metrics_file: str | Path | None = setting(None, p.path, UNATTENDED, "FILE",
         "Keep Prometheus metrics there while the job runs.")
     quiet: bool = switch(UNATTENDED, "Print only what went wrong.", short="-q", stored=False)
+
+    pool: str | None = setting(None, p.text, SCALE, "NAME", "Spread the job over a pool from llmbatch.toml.")
+    pools: Mapping[str, Sequence[Mapping[str, Any]]] | None = setting(None,
+        p.by_name(p.several(p.table(provider=PROVIDER, base_url=HTTP_URL, api_key_env=p.variable_name,
+            model=p.text, fallback=p.switch, rpm=p.positive, tpm=p.positive))), None, "TABLE",
+        "The members of each named pool.", stored=False)
+    redis: str | None = setting(None, p.url("redis", "rediss"), SCALE, "URL",
+        "Share stated limits and answers with other runners.")
+    ray: str | None = setting(None, p.text, SCALE, "ADDRESS",
+        "Run the files that INPUT matches on a Ray cluster, into the folder -o. Needs --redis.")
 # fmt: on
 
 

@@ -157,12 +157,21 @@ def table(**columns: Parser) -> Parser:
     """A TOML table with only these keys."""
 
     def parse(value: Any) -> dict[str, Any]:
-        if not isinstance(value, Mapping) or value.keys() - columns.keys():
-            raise ValueError(f"expected a table whose keys are among {', '.join(columns)}")
-        return {name: columns[name](item) for name, item in value.items()}
+        if not isinstance(value, Mapping):
+            raise ValueError(f"expected a table of {', '.join(columns)}")
+        if unknown := value.keys() - columns.keys():
+            raise ValueError(f"{min(unknown)} is not one of {', '.join(columns)}")
+        return {name: _entry(name, columns[name], item) for name, item in value.items()}
 
     return parse
 
 
 def by_name(parse: Parser) -> Parser:
-    return lambda value: {str(name): parse(item) for name, item in dict(value).items()}
+    return lambda value: {str(name): _entry(name, parse, item) for name, item in dict(value).items()}
+
+
+def _entry(name: str, parse: Parser, value: Any) -> Any:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error

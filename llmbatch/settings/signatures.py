@@ -22,6 +22,9 @@ class Keywords(Generic[P]):
     ) -> Callable[Concatenate[First, P], Returned]:
         return function
 
+    def alone(self, function: Callable[..., Returned]) -> Callable[P, Returned]:
+        return function
+
     def with_job(self, function: Callable[..., Returned]) -> WithJob[P, Returned]:
         return function
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from llmbatch.errors import UsageError
 from llmbatch.secrets import without_credentials
@@ -15,9 +15,16 @@ from llmbatch.settings import parsers
 from llmbatch.settings.fields import DECLARATIONS, HTTP_URL, Settings, flag
 
 CONFIG_FILE = Path("llmbatch.toml")
-URL_SETTINGS = ("base_url",)
+URL_SETTINGS = ("base_url", "redis")
 
 Values = dict[str, Any]
+
+
+class Part(NamedTuple):
+    """One worker's piece of a job that runs on a cluster. Both names stay the same when it is tried again."""
+
+    job: str
+    name: str
 
 
 @dataclass(frozen=True)
@@ -26,13 +33,14 @@ class Choices:
 
     flags: Values
     defaults: Values
+    part: Part | None = None
 
     @cached_property
     def settings(self) -> Settings:
         return Settings(**self.defaults | self.flags)
 
     def but(self, **flags: Any) -> "Choices":
-        return Choices(self.flags | flags, self.defaults)
+        return Choices(self.flags | flags, self.defaults, self.part)
 
     def to_store(self) -> dict[str, Values]:
         return {"flags": _storable(self.flags), "defaults": _storable(self.defaults)}
@@ -43,6 +51,8 @@ class Choices:
         for name in self.defaults.keys() - stored["defaults"].keys():
             if DECLARATIONS[name].stored:
                 del defaults[name]
+        if "tenants" in self.defaults:  # no flag can raise a tenant's cap, so today's file does
+            defaults["tenants"] = self.defaults["tenants"]
         for layer in (flags, defaults):
             for name in URL_SETTINGS:
                 if name in self.defaults and layer.get(name) == without_credentials(self.defaults[name]):

@@ -3,7 +3,7 @@
 import base64
 import sqlite3
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -64,8 +64,11 @@ ADD_ATTEMPTS = f"INSERT OR ROLLBACK INTO attempts ({', '.join(Attempt._fields)})
 
 
 class Journal:
-    def __init__(self, state: State, scratch: Path) -> None:
+    def __init__(
+        self, state: State, scratch: Path, publish: Callable[[Sequence[Answer]], None] | None = None
+    ) -> None:
         self._state = state
+        self._publish = publish
         self._spare = scratch.with_suffix(".spare")
 
     @contextmanager
@@ -98,6 +101,8 @@ class Journal:
             if not batch_lines:  # those can be downloaded again
                 self._rescue(answers, attempts)
             raise
+        if self._publish:
+            self._publish(answers)
 
     def _rescue(self, answers: Sequence[Answer], attempts: Sequence[Attempt]) -> None:
         self._spare.unlink(missing_ok=True)
@@ -108,6 +113,12 @@ class Journal:
         draft.touch(mode=0o600)
         draft.write_bytes(jsonio.dumps([encoded, [list(attempt) for attempt in attempts]]))
         draft.replace(draft.with_suffix(".json"))
+
+
+def adopt(state: State, answers: Sequence[Answer]) -> None:
+    """Stores answers that were paid for elsewhere."""
+    with state.transaction() as db:
+        insert(db, ADD_ANSWERS, answers)
 
 
 def recover(state: State) -> None:

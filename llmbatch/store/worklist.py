@@ -4,7 +4,7 @@ It is scratch: a resumed job builds it again from the input and the stored answe
 """
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from llmbatch.store.bulk import insert
 from llmbatch.store.state import BUSY_SECONDS
+
+RENUMBERED_AT_ONCE = 1000
 
 SCHEMA = """
 PRAGMA page_size = 8192;
@@ -21,7 +23,7 @@ PRAGMA secure_delete = OFF;
 PRAGMA main.locking_mode = EXCLUSIVE;
 PRAGMA cache_size = -16000;
 CREATE TABLE rows (
-    number INTEGER PRIMARY KEY, line, lane, rank, key, cap, copy, sample, leader, label, shown, record
+    number INTEGER PRIMARY KEY, line, lane, rank, key, cap, copy, sample, leader, shares, label, shown, record
 );
 CREATE INDEX rows_by_identity ON rows (key, cap, sample, lane, rank);
 CREATE TABLE outcomes (number INTEGER PRIMARY KEY, status, code, bought, cost, at, result, reply, vector);
@@ -36,13 +38,13 @@ INSERT OR FAIL INTO rows VALUES (
     CASE WHEN ?8 THEN (
         SELECT min(number) FROM rows WHERE key = ?5 AND cap = ?6 AND sample = ?7 AND lane = ?3 AND rank = ?4
     ) END,
-    ?9, nullif(?10, x''), ?11
+    ?8, ?9, nullif(?10, x''), ?11
 )
 """
 
 # The job's own answer beats any other, and a newer one an older: adding 2^62 to its own ids ranks them so.
 LOOK_UP = """
-INSERT INTO outcomes
+INSERT OR IGNORE INTO outcomes
 SELECT r.number, a.status, NULL, a.job = :job, a.cost_usd, a.at, a.result,
        CASE WHEN :raw THEN a.reply END, a.vector
 FROM rows r CROSS JOIN state.answers a ON a.id = (
@@ -86,6 +88,8 @@ Queued = tuple[float, int, bytes, int, bytes | None, bytes]
 Outcome = tuple[int, str, str | None, bool, float | None, float, bytes, bytes | None, bytes | None]
 # key, sample, cap
 Identity = tuple[bytes, int, int]
+# Turns keys with their sample numbers here into sample numbers within a larger job.
+Numbering = Callable[[Sequence[tuple[bytes, int]]], Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -119,14 +123,23 @@ class Worklist:
     def add(self, rows: Sequence[NewRow]) -> None:
         self._db.executemany(ADD, rows)
 
+    def renumber(self, first: int, last: int, numbering: Numbering) -> None:
+        query = (
+            "SELECT key, sample, number FROM rows WHERE number BETWEEN ? AND ? AND key NOTNULL AND NOT shares"
+        )
+        for start in range(first, last + 1, RENUMBERED_AT_ONCE):
+            rows = self._db.execute(query, (start, min(start + RENUMBERED_AT_ONCE - 1, last))).fetchall()
+            numbered = zip(numbering([row[:2] for row in rows]), rows, strict=True)
+            changes = [(sample, row[2]) for sample, row in numbered if sample != row[1]]
+            self._db.executemany("UPDATE rows SET sample = ? WHERE number = ?", changes)
+
     def look_up(self, first: int, last: int, reuse: Reuse) -> None:
         self._db.execute(LOOK_UP, asdict(reuse) | {"first": first, "last": last})
         self._db.execute("COMMIT")  # lets go of the state database
         self._db.execute("BEGIN")
 
-    def unanswered(self, first: int, last: int) -> list[tuple[int, bytes, int, int]]:
-        """Each one's number and identity."""
-        return self._db.execute(f"SELECT number, key, sample, cap {UNANSWERED}", (first, last)).fetchall()
+    def unanswered(self, first: int, last: int) -> list[Identity]:
+        return self._db.execute(f"SELECT key, sample, cap {UNANSWERED}", (first, last)).fetchall()
 
     def enqueue(self, first: int, last: int) -> dict[int, int]:
         """Queues the rows that need a request, and counts them by lane."""
