@@ -19,8 +19,9 @@ def without_credentials(url: str) -> str:
 def credentials_in(url: str) -> list[str]:
     parts = urlsplit(url)
     password = parts.password or parts.username or ""
-    in_query = [value for name, value in parse_qsl(parts.query) if SECRET_PARAMETER.search(name)]
-    return [password, unquote(password), *in_query]
+    pairs = (pair.partition("=") for pair in parts.query.split("&"))
+    as_written = [password, *(value for name, _, value in pairs if SECRET_PARAMETER.search(name))]
+    return [*as_written, *map(unquote, as_written)]
 
 
 class Redactor:

@@ -10,7 +10,8 @@ from llmbatch.errors import RowError, UsageError
 from llmbatch.jsonio import Json
 from llmbatch.providers.wires import EMBEDDINGS, Conversation, Status
 from llmbatch.rows.keys import Keys
-from llmbatch.rows.records import Fault, Record, find_field, folded
+from llmbatch.rows.output import STANDARD_STREAM
+from llmbatch.rows.records import Fault, Record, field_names, find_field, folded
 from llmbatch.rows.results import error_json
 from llmbatch.rows.shapes import NoPromptError, Request, Shaper
 from llmbatch.settings import Settings
@@ -112,8 +113,11 @@ class Intake:
             listed = [f"  line {fault.line}: {fault.message}" for fault in survey.faults]
             if more := survey.fault_count - len(listed):
                 listed.append(f"  and {'at least ' if self.is_hopeless else ''}{more:,} more")
-            advice = "Nothing was sent. Mend them, or add --skip-invalid to give them error results."
-            raise UsageError("\n".join([f"{source} has bad rows:", *listed, advice]))
+            advice = (
+                "Nothing was sent. Correct the input, or add --skip-invalid to give bad rows error results."
+            )
+            heading = f"{_named(source)} has {'a bad row' if survey.fault_count == 1 else 'bad rows'}:"
+            raise UsageError("\n".join([heading, *listed, advice]))
         if survey.records and (
             absent := [name for name in self._settings.keep or () if name not in survey.kept]
         ):
@@ -158,9 +162,13 @@ class Intake:
             survey.promptless = record.fields
 
 
+def _named(source: str) -> str:
+    return "The input" if source == STANDARD_STREAM else source
+
+
 def _template_advice(source: str, fields: Json) -> str:
     if not fields:
-        return f"{source} has no `prompt`, and no other field to make one from."
+        return f"{_named(source)} has no `prompt`, and no other field to make one from."
     texts = {name: value for name, value in fields.items() if isinstance(value, str)} or fields
     usual = [
         name for name in texts if folded(name) in ("text", "question", "input", "content", "instruction")
@@ -168,6 +176,6 @@ def _template_advice(source: str, fields: Json) -> str:
     best = usual[0] if usual else max(texts, key=lambda name: len(str(texts[name])))
     blank = folded(best) if folded(best).isidentifier() else f"row[{jsonio.dumps(best).decode()}]"
     return (
-        f"{source} has no `prompt`. Its fields are {', '.join(list(fields)[:30])}. Say how to make a prompt of them:\n"
+        f"{_named(source)} has no `prompt`. Its fields are {field_names(fields)}. Say how to make a prompt of them:\n"
         f"  llmbatch run {shlex.quote(source)} --template {shlex.quote('{{ ' + blank + ' }}')}"
     )

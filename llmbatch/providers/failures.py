@@ -10,6 +10,7 @@ from llmbatch.jsonio import Json
 from llmbatch.limits.leases import Binds
 from llmbatch.providers import ratelimits
 from llmbatch.providers.ratelimits import HeaderLookup
+from llmbatch.secrets import without_credentials
 
 MESSAGE_LENGTH = 500
 
@@ -76,7 +77,11 @@ STATUS_OF_TYPE = {"invalid_request_error": 400, "rate_limit_error": 429, "rate_l
 
 def classify(status: int, header: HeaderLookup, content: bytes) -> Failure:
     """The meaning of a reply that holds no answer, whatever its status."""
-    error = _error_in(content)
+    if 300 <= status < 400:
+        place = without_credentials(header("location") or "").partition("?")[0] or "another address"
+        message = f"HTTP {status}, a redirect to {place}. Redirects are not followed: correct --base-url."
+        return Failure(Kind.JOB, f"http_{status}", message, status)
+    error = _error_in(content, status)
     message = " ".join(str(error.get("message") or f"HTTP {status}").split())
     code = next(
         (c for c in (error.get("code"), error.get("type"), error.get("status")) if isinstance(c, str)), ""
@@ -112,24 +117,26 @@ def _meaning(status: int, tags: str, message: str, wait: float | None) -> tuple[
         return Kind.JOB, Code.UNKNOWN_MODEL
     if status == 403 and MODERATED.search(tags + message):
         return Kind.ROW, None
-    if status in (403, 405, 407) or 300 <= status < 400:
+    if status in (403, 405, 407):
         return Kind.JOB, None
     if status in (408, 409, 425) or status >= 500:
         return Kind.TRANSIENT, None
     return Kind.ROW, None
 
 
-def _error_in(content: bytes) -> Json:
+def _error_in(content: bytes, status: int) -> Json:
     try:
         body: Any = jsonio.loads(content)
     except ValueError:
         text = re.sub("<[^<>]*>", " ", content[:20_000].decode(errors="replace")).strip()
-        return {"message": f"The reply is not JSON: {text}" if text else "The reply is empty."}
+        return {"message": f"HTTP {status}, " + (f"and not JSON: {text}" if text else "with an empty body.")}
     if isinstance(body, list) and body:
         body = body[0]
     if not isinstance(body, dict):
-        return {"message": "The reply is not a JSON object."}
-    error = body.get("error") or body.get("detail") or body.get("message") or "The reply holds no answer."
+        return {"message": f"HTTP {status}, and not a JSON object."}
+    error = (
+        body.get("error") or body.get("detail") or body.get("message") or f"HTTP {status}, with no answer."
+    )
     return error if isinstance(error, dict) else {"message": error, "type": body.get("type")}
 
 

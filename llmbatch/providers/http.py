@@ -9,18 +9,27 @@ from typing import NamedTuple
 from pyreqwest import exceptions
 from pyreqwest.client import ClientBuilder
 from pyreqwest.http import Url
+from pyreqwest.proxy import ProxyBuilder
 
 from llmbatch.errors import UsageError
 from llmbatch.limits.leases import Announcement
 from llmbatch.providers import ratelimits
 from llmbatch.providers.failures import Code, Failure, Kind
+from llmbatch.providers.proxies import proxy_for
 from llmbatch.providers.replies import Completion, interpret, redacted
 from llmbatch.providers.servers import Server
 from llmbatch.providers.wires import Wire
+from llmbatch.secrets import without_credentials
 
 CONNECT_SECONDS = 15
 MOST_CONNECTIONS = 10_000
 OTHER_HANDLES = 40
+# The library raises ConnectError for a connection that breaks later, too. This cause tells them apart.
+WHILE_CONNECTING = "client error (Connect)"
+CERTIFICATE_ADVICE = {
+    "UnknownIssuer": " To trust a private authority, name its certificate in SSL_CERT_FILE.",
+    "CaUsedAsEndEntity": " A self-signed certificate must be made with basicConstraints=CA:FALSE.",
+}
 
 
 class Exchange(NamedTuple):
@@ -35,9 +44,13 @@ class Connection:
         self._wire = wire
         self._timeout = timeout
         self._redactor = server.redactor()
-        headers = {"content-type": "application/json", **wire.headers, **server.headers(wire.key_header)}
-        builder = ClientBuilder().no_proxy() if server.direct else ClientBuilder()
+        headers = {"content-type": "application/json", **wire.headers, **server.headers()}
+        proxy = None if server.direct else proxy_for(server.url)
+        self._route = f" through the proxy {without_credentials(proxy)}" if proxy else ""
+        builder = ClientBuilder().no_proxy()
         try:
+            if proxy:
+                builder = builder.proxy(ProxyBuilder.all(proxy))
             self._url = Url(server.address(wire.path))
             self._client = (
                 builder.user_agent("llmbatch")
@@ -50,9 +63,9 @@ class Connection:
                 .build()
             )
         except ValueError as error:
-            cause = self._redactor.message(_cause(error))
+            cause = self._redactor.message(_causes(error)[-1])
             raise UsageError(
-                f"Cannot set up HTTP: {cause}. Check SSL_CERT_FILE and proxy settings."
+                f"Cannot set up HTTP: {cause}. Check the server's URL, SSL_CERT_FILE and SSL_CERT_DIR."
             ) from None
 
     async def exchange(self, body: bytes) -> Exchange:
@@ -69,18 +82,21 @@ class Connection:
         await self._client.close()
 
     def _failure(self, error: exceptions.PyreqwestError) -> Failure:
-        if isinstance(error, exceptions.ConnectError | exceptions.ConnectTimeoutError):
-            return Failure(Kind.TRANSIENT, Code.UNREACHABLE, f"Cannot connect: {_cause(error)}")
+        *_, cause = causes = _causes(error)
+        if WHILE_CONNECTING in causes or isinstance(error, exceptions.ConnectTimeoutError):
+            advice = next((advice for sign, advice in CERTIFICATE_ADVICE.items() if sign in cause), "")
+            return Failure(Kind.TRANSIENT, Code.UNREACHABLE, f"Cannot connect{self._route}: {cause}.{advice}")
         if isinstance(error, exceptions.RequestTimeoutError):
             return Failure(
                 Kind.TRANSIENT, Code.TIMEOUT, f"No whole reply within {self._timeout:g} s (--timeout)."
             )
-        return Failure(Kind.TRANSIENT, Code.DISCONNECTED, f"The connection broke: {_cause(error)}")
+        return Failure(Kind.TRANSIENT, Code.DISCONNECTED, f"The connection broke: {cause}.")
 
 
-def _cause(error: Exception) -> str:
-    causes = (getattr(error, "details", None) or {}).get("causes")
-    return str(causes[-1]["message"] if causes else error)
+def _causes(error: Exception) -> list[str]:
+    """The most exact comes last."""
+    causes = (getattr(error, "details", None) or {}).get("causes") or ()
+    return [str(error), *(cause["message"] for cause in causes)]
 
 
 def most_connections() -> int:

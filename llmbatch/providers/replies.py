@@ -1,7 +1,7 @@
 """From a server's reply, online or in a batch file, to an answer or a classified failure."""
 
 from llmbatch import jsonio
-from llmbatch.providers.failures import MESSAGE_LENGTH, Failure, classify
+from llmbatch.providers.failures import MESSAGE_LENGTH, Code, Failure, classify
 from llmbatch.providers.ratelimits import HeaderLookup
 from llmbatch.providers.wires import Completion, Wire
 from llmbatch.secrets import Redactor
@@ -27,5 +27,10 @@ def interpret(
 
 
 def redacted(failure: Failure, redactor: Redactor) -> Failure:
-    failure.message = redactor.message(failure.message)[:MESSAGE_LENGTH].encode(errors="replace").decode()
+    def safe(text: str) -> str:
+        return redactor.message(text)[:MESSAGE_LENGTH].encode(errors="replace").decode()
+
+    failure.message = safe(failure.message)
+    if not isinstance(failure.code, Code):  # it is the server's own
+        failure.code = safe(failure.code)
     return failure

@@ -39,10 +39,10 @@ class Server:
         parts = urlsplit(self.url)
         return parts._replace(netloc=parts.netloc.rpartition("@")[2], path=parts.path + path).geturl()
 
-    def headers(self, key_header: str = "authorization") -> dict[str, str]:
+    def headers(self) -> dict[str, str]:
         headers = {}
         if key := self.key:
-            headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
+            headers["authorization"] = f"Bearer {key}"
         if login := self._login():
             headers["authorization"] = f"Basic {login}"
         if self.key_variable == OPENAI.key_variable:

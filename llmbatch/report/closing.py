@@ -8,13 +8,13 @@ from llmbatch.report.words import command, counted, dollars, printable, short_pa
 from llmbatch.settings import Settings
 from llmbatch.store.ledger import Spend
 
-CAUSES_SHOWN = 8
+CAUSES_SHOWN, MESSAGE_SHOWN = 8, 300
 
 
 def headline(summary: Summary) -> str:
     job = f"{'Simulated job' if summary.simulated else 'Job'} {summary.job}"
     counts = [f"{rows:,} {status}" for status, rows in sorted(summary.statuses.items(), key=lambda s: -s[1])]
-    if summary.stop and summary.statuses:
+    if summary.stop and summary.stop.cause != "storage":
         counts.append(f"{summary.rows - sum(summary.statuses.values()):,} to go")
     ended = f"{'stopped after' if summary.stop else 'finished in'} {span(summary.seconds)}"
     return f"{job} {ended}: {counted(summary.rows, 'row')}{', ' if counts else ''}{', '.join(counts)}."
@@ -24,6 +24,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     spend = summary.spend
     if spend.requests:
         yield "Requests", f"{spend.requests:,}"
+    if spend.input_tokens or spend.output_tokens:
         yield "Input tokens", _of_which(spend.input_tokens, spend.cached_tokens, "from the prompt cache")
         yield "Output tokens", _of_which(spend.output_tokens, spend.reasoning_tokens, "of reasoning")
     yield "Simulated cost" if summary.simulated else "Cost", cost_in_words(spend)
@@ -58,9 +59,10 @@ def cost_in_words(spend: Spend) -> str:
 
 def troubles(summary: Summary) -> Iterator[str]:
     for cause in summary.causes[:CAUSES_SHOWN]:
-        yield printable(
-            f"{cause.rows:,} {cause.status} ({cause.code}), first on line {cause.line}: {cause.message[:200]}"
-        )
+        kind = cause.status if cause.code == cause.status else f"{cause.status} ({cause.code})"
+        place = f"{'on' if cause.rows == 1 else 'the first on'} line {cause.line}"
+        message = " ".join(cause.message.removeprefix(f"Line {cause.line}: ")[:MESSAGE_SHOWN].split())
+        yield printable(f"{counted(cause.rows, 'row')} with status {kind}, {place}: {message}")
     if (more := len(summary.causes) - CAUSES_SHOWN) > 0:
         yield f"and {counted(more, 'other cause')}"
     yield from map(printable, summary.missed)

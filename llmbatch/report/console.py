@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from rich.console import Group, RenderableType
 from rich.live import Live
-from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -14,7 +13,8 @@ from rich.text import Text
 from llmbatch.engine.events import Briefing, Listener, Progress, Summary
 from llmbatch.report import closing
 from llmbatch.report.meter import Meter
-from llmbatch.report.words import counted, plain_console, printable, short_path
+from llmbatch.report.words import aligned, counted, plain_console, printable, source_name
+from llmbatch.rows.records import field_names
 from llmbatch.settings import Settings
 
 PLAIN_LINE_SECONDS = 5
@@ -28,9 +28,8 @@ class ConsoleReport(Listener):
         self._console = plain_console(stderr=True)
         self._meter = Meter()
         self._shown_at = time.monotonic()
-        results_share_it = settings.output == "-" and sys.stdout.isatty()
         self._live = None
-        if self._console.is_interactive and not (settings.quiet or results_share_it):
+        if self._console.is_interactive and not settings.quiet:
             self._live = Live(
                 console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
             )
@@ -40,17 +39,21 @@ class ConsoleReport(Listener):
             self._show(f"Checking the input: {rows:,} rows so far.")
 
     def started(self, briefing: Briefing) -> None:
+        if briefing.output == "-" and sys.stdout.isatty():  # the display would draw over the results
+            self.closed()
+            self._live = None
+        source = source_name(briefing.input, self._settings.state_dir)
         models = ", ".join(briefing.models[:MODELS_NAMED]) + (
             ", …" if len(briefing.models) > MODELS_NAMED else ""
         )
         job = f"{'Simulated job' if briefing.simulated else 'Job'} {briefing.job}"
         self.noted(
             f"{job}{' continues' if briefing.resumed else ''}: {counted(briefing.rows, 'row')} from "
-            f"{short_path(briefing.input)}, {briefing.to_send:,} to send to {models or 'no model'} at {briefing.server}."
+            f"{source}, {briefing.to_send:,} to send to {models or 'no model'} at {briefing.server}."
         )
         if briefing.ignored_fields:
             self.noted(
-                f"These fields are kept as your data, and not sent: {', '.join(briefing.ignored_fields)}."
+                f"These fields are kept as your data, and not sent: {field_names(dict.fromkeys(briefing.ignored_fields))}."
             )
 
     def progressed(self, progress: Progress) -> None:
@@ -79,11 +82,9 @@ class ConsoleReport(Listener):
             return
         self._print(Text(closing.headline(summary), "bold red" if summary.exit_code else "bold green"))
         if not quiet:
-            table = Table.grid("", "", padding=(0, 2))
-            table.columns[0].style = "dim"
-            for row in closing.figures(summary):
-                table.add_row(*row)
-            self._print(Padding(table, (0, 2), expand=False))
+            for line in aligned(list(closing.figures(summary))):
+                name, gap, figure = line.partition("  ")
+                self._print(Text.assemble("  ", (name, "dim"), gap, figure))
         for trouble in closing.troubles(summary):
             self._print(Text(trouble, "yellow"))
         self._print(closing.whereabouts(summary))

@@ -4,10 +4,8 @@ import json
 import time
 from dataclasses import asdict
 
-from rich.table import Column, Table
-
 from llmbatch.jsonio import Json
-from llmbatch.report.words import dollars, plain_console, printable, short_path, span
+from llmbatch.report.words import aligned, dollars, printable, source_name, span
 from llmbatch.store import cache, jobs, ledger
 from llmbatch.store.jobs import Job
 from llmbatch.store.state import State
@@ -18,24 +16,22 @@ def print_jobs(state: State, format: str) -> None:
     if format == "json":
         print(json.dumps(listed, indent=2))
         return
-    figures = [Column(name, justify="right") for name in ("Rows done", "Not ok", "Cost")]
-    table = Table(
-        "Job", "State", *figures, "Started", Column("Input", overflow="fold"), box=None, pad_edge=False
-    )
-    for job in listed:
-        table.add_row(
+    rows = [
+        (
             str(job["id"]),
             job["state"] + (", simulated" if job["simulated"] else ""),
             f"{job['done']:,}/{job['rows']:,}",
             f"{job['failed']:,}",
             dollars(job["cost_usd"]),
             f"{span(time.time() - job['created_at'])} ago",
-            short_path(job["input"]),
+            source_name(job["input"], state.folder),
         )
-    console = plain_console(stderr=False)
-    console.print(table if listed else "No jobs yet.")
+        for job in listed
+    ]
+    heading = ("Job", "State", "Rows done", "Not ok", "Cost", "Started", "Input")
+    print("\n".join(aligned([heading, *rows], right=(2, 3, 4))) if listed else "No jobs yet.")
     if listed and listed[0]["note"]:
-        console.print(printable(f"Job {listed[0]['id']}: {listed[0]['note']}"))
+        print(printable(f"Job {listed[0]['id']}: {listed[0]['note']}"))
 
 
 def print_cache(state: State, format: str) -> None:
@@ -43,16 +39,14 @@ def print_cache(state: State, format: str) -> None:
     if format == "json":
         print(json.dumps(asdict(stats), indent=2))
         return
-    table = Table.grid(padding=(0, 2))
-    table.add_row("Answers", f"{stats.answers:,}")
-    table.add_row("They cost", dollars(stats.worth_usd))
+    rows = [("Answers", f"{stats.answers:,}"), ("They cost", dollars(stats.worth_usd))]
     for name, at in (("Oldest", stats.oldest_at), ("Newest", stats.newest_at)):
         if at:
-            table.add_row(name, f"{span(time.time() - at)} old")
+            rows.append((name, f"{span(time.time() - at)} old"))
     if stats.simulated_answers:
-        table.add_row("Simulated answers", f"{stats.simulated_answers:,}")
-    table.add_row("Database", f"{stats.bytes / 1e6:,.1f} MB")
-    plain_console(stderr=False).print(table)
+        rows.append(("Simulated answers", f"{stats.simulated_answers:,}"))
+    rows.append(("Database", f"{stats.bytes / 1e6:,.1f} MB"))
+    print("\n".join(aligned(rows)))
 
 
 def _described(state: State, job: Job) -> Json:

@@ -3,7 +3,7 @@
 from collections import deque
 
 from llmbatch.engine.events import Progress
-from llmbatch.report.words import dollars, span
+from llmbatch.report.words import counted, dollars, span
 
 WINDOW_SECONDS = 30
 
@@ -40,8 +40,9 @@ class Meter:
         return ", ".join([*rates, f"{progress.in_flight:,} in flight", *bound])
 
     def counts(self, progress: Progress) -> str:
+        throttled = f" ({progress.throttled:,} after a 429)" if progress.throttled else ""
         return (
-            f"{progress.cached:,} cached, {progress.retries:,} retries ({progress.throttled:,} after a 429), "
+            f"{progress.cached:,} cached, {counted(progress.retries, 'retry', 'retries')}{throttled}, "
             f"{progress.failed:,} not ok"
         )
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -41,13 +42,30 @@ def span(seconds: float) -> str:
     return f"{seconds:.{1 if seconds < 10 else 0}f} s"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
+    """A table as lines that end with their last word. The columns numbered in `right` are flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell.rjust(width) if number in right else cell.ljust(width)
+            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
 
 
 def short_path(name: str | Path) -> str:
     path = Path(name)
     return printable(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def source_name(path: str, state_folder: str | Path) -> str:
+    """A job's input. What was piped in is kept in the state folder, under a name that says nothing."""
+    return "stdin" if Path(path).parent == Path(state_folder).resolve() / "inputs" else short_path(path)
 
 
 def command(settings: Settings, words: str) -> str:

@@ -1,10 +1,12 @@
 """The output file: never half written, never written twice at once, never over something else."""
 
+import errno
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import BinaryIO
 
 from llmbatch.errors import UsageError
@@ -30,21 +32,26 @@ class Output:
         self.path = Path(self.name)
         self.partial = Path(f"{self.name}.partial")
         self.previous = Path(f"{self.name}.previous")
-        self.lock = Path(f"{self.name}.lock")
+        self.lock = self.path.parent / f".{self.path.name}.lock"  # NAME.lock may be the user's own
 
     def check(self, source: Path, force: bool) -> None:
         if self.is_stream:
             return
+        try:
+            self._refuse_to_overwrite(source, force)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=self.path.parent).close()
+        except OSError as error:
+            cause = f"{self.path.parent} is not a folder" if error.errno == errno.EEXIST else error.strerror
+            raise UsageError(f"Cannot write {self.name}: {cause}. Name another file with -o.") from error
+
+    def _refuse_to_overwrite(self, source: Path, force: bool) -> None:
         for path in (self.path, self.partial, self.previous, self.lock):
-            if path.exists() and path.samefile(source):
+            if path.exists() and source.exists() and path.samefile(source):
                 raise UsageError(f"Writing {self.name} would overwrite the input. Name another file with -o.")
         for path in (self.path, self.previous) if self.path.exists() and not force else ():
             if path.exists() and not holds_results(path):
                 raise UsageError(f"{path} does not hold results. Name another file with -o, or add --force.")
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"Cannot write {self.name}: {error.strerror}.") from error
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:

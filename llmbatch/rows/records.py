@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import date, time
 from enum import Enum
 from functools import lru_cache
+from itertools import islice
 from json import dumps as dumps_readably
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ MAX_RECORD_BYTES = 64 << 20
 MAX_DEPTH = 200
 TOO_LARGE = f"it is larger than the limit of {MAX_RECORD_BYTES >> 20} MB"
 TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH} levels"
+
+FIELDS_NAMED, NAME_SHOWN = 30, 80
 
 _INT64 = 2.0**63
 
@@ -131,7 +134,12 @@ def _find_alike(keys: tuple[str, ...], name: str) -> str | None:
 
 
 def no_such_field(fields: Json, name: str) -> str:
-    return f"there is no field {name!r}; the fields are {', '.join(map(repr, fields)) or 'none'}"
+    return f"there is no field {name!r}; the fields are {field_names(fields) or 'none'}"
+
+
+def field_names(fields: Json) -> str:
+    names = [repr(name[:NAME_SHOWN]) for name in islice(fields, FIELDS_NAMED)]
+    return ", ".join(names) + (", …" if len(fields) > FIELDS_NAMED else "")
 
 
 def folded(name: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from llmbatch.errors import RowError, UsageError
 from llmbatch.jsonio import Json
@@ -161,7 +160,7 @@ class Shaper:
         return wire, body
 
     def _from_batch_line(self, fields: Json) -> tuple[Wire, Json]:
-        path = urlsplit(str(fields.get("url") or self.wire.path)).path.rstrip("/")
+        path = str(fields.get("url") or self.wire.path).partition("?")[0].rstrip("/")
         wire = next((wire for wire in WIRES.values() if path.endswith(wire.path)), None)
         if wire is None:
             raise RowError(f"`url` must end in one of {', '.join(wire.path for wire in WIRES.values())}")
@@ -188,7 +187,7 @@ class Shaper:
             request.cap = settings.max_tokens
         if "n" in body:
             body["n"] = _whole_number(body["n"] or 1, "n")
-        if type(body.get("temperature")) is int:
+        if type(body.get("temperature")) is int and abs(body["temperature"]) < 2**31:
             body["temperature"] = float(body["temperature"])  # 0 and 0.0 are one request
         if settings.attach:
             cells = (_required(fields, name) for name in settings.attach)

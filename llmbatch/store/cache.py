@@ -12,6 +12,7 @@ from llmbatch.store import jobs
 from llmbatch.store.state import State
 
 RUN_LENGTH = 200_000
+KEPT_INPUTS = "inputs/" + "[0-9a-f]" * 32  # no wider: the folder may hold the user's own files too
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,11 @@ def index_answers(state: State) -> None:
 def stats(state: State) -> Stats:
     real = "job NOT IN (SELECT id FROM jobs WHERE simulated)"
     answers, worth, oldest, newest = state.db.execute(
-        f"SELECT count(*), sum(cost_usd), min(at), max(at) FROM answers WHERE {real}"
+        f"""SELECT count(*), iif(count(cost_usd) = count(*), total(cost_usd), NULL), min(at), max(at)
+            FROM answers WHERE {real}"""
     ).fetchone()
     (simulated,) = state.db.execute(f"SELECT count(*) FROM answers WHERE NOT {real}").fetchone()
-    return Stats(answers, worth if answers else 0.0, oldest, newest, simulated, state.path.stat().st_size)
+    return Stats(answers, worth, oldest, newest, simulated, state.path.stat().st_size)
 
 
 def remove(state: State, older_than: float, *, unfinished_too: bool) -> tuple[int, int]:
@@ -53,8 +55,8 @@ def remove(state: State, older_than: float, *, unfinished_too: bool) -> tuple[in
     if live := [job for job in jobs.select(state, "state = 'running'") if jobs.is_live(state, job)]:
         raise UsageError(f"Job {live[0].id} is running and needs its answers. Try again when it has ended.")
     before = time.time() - older_than
-    values = {"before": before, "all": unfinished_too, "python": jobs.FROM_PYTHON}
-    resumable = "SELECT id FROM jobs WHERE state != 'finished' AND input != :python AND NOT :all"
+    values = {"before": before, "all": unfinished_too}
+    resumable = f"SELECT id FROM jobs WHERE state != 'finished' AND {jobs.READS_A_FILE} AND NOT :all"
     with state.transaction() as db:
         removed = db.execute(
             f"DELETE FROM answers WHERE at <= :before AND job NOT IN ({resumable})", values
@@ -62,9 +64,10 @@ def remove(state: State, older_than: float, *, unfinished_too: bool) -> tuple[in
         (kept,) = db.execute("SELECT count(*) FROM answers WHERE at <= :before", values).fetchone()
         db.execute("DELETE FROM answer_index WHERE NOT EXISTS (SELECT 1 FROM answers WHERE id = answer)")
         needed = {path for (path,) in db.execute(f"SELECT input FROM jobs WHERE id IN ({resumable})", values)}
-    for kept_input in state.folder.resolve().glob("inputs/*"):
+    for kept_input in state.folder.resolve().glob(KEPT_INPUTS):
         if str(kept_input) not in needed and kept_input.stat().st_mtime <= before:
             kept_input.unlink()
+    state.sweep()
     state.db.execute("VACUUM")
     state.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     return removed, kept

@@ -9,7 +9,8 @@ from llmbatch import jsonio
 from llmbatch.errors import UsageError
 from llmbatch.store.state import State, is_held
 
-FROM_PYTHON = "(python)"
+FROM_PYTHON, FROM_TUNE = "(python)", "(tune)"
+READS_A_FILE = f"input NOT IN ('{FROM_PYTHON}', '{FROM_TUNE}')"  # and so can be resumed
 
 
 @dataclass
@@ -55,16 +56,19 @@ def select(state: State, where: str = "1", *values: Any) -> list[Job]:
 
 
 def unfinished(state: State, source: str, output: str, simulated: bool) -> Job | None:
-    same = select(state, "input = ? AND output = ? AND simulated = ?", source, output, simulated)
+    try:
+        same = select(state, "input = ? AND output = ? AND simulated = ?", source, output, simulated)
+    except UnicodeEncodeError as error:
+        raise UsageError(f"The path {error.object} is not valid UTF-8. Rename it.") from None
     return same[0] if same and same[0].state != "finished" else None
 
 
 def named(state: State, number: int | None) -> Job:
     """That job, or the newest one that read a file."""
     if number is None:
-        found = select(state, "id = (SELECT max(id) FROM jobs WHERE input != ?)", FROM_PYTHON)
+        found = select(state, f"id = (SELECT max(id) FROM jobs WHERE {READS_A_FILE})")
     else:
-        found = select(state, "id = ?", min(number, 2**62))
+        found = select(state, "id = ?", max(0, min(number, 2**62)))
     if not found:
         which = "no job" if number is None else f"no job {number}"
         raise UsageError(

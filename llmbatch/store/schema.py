@@ -1,6 +1,12 @@
 """The state database's format. A change is a new migration here and a higher VERSION in `state.py`."""
 
-from sqlite_utils import Database, Migrations
+import sqlite3
+
+from llmbatch.imports import hidden
+
+# sqlite-utils loads these wherever they are installed, which takes more memory than a whole job.
+with hidden("pandas", "numpy"):
+    from sqlite_utils import Database, Migrations
 
 migrations = Migrations("llmbatch")
 
@@ -119,3 +125,7 @@ PRAGMA user_version = 1
 def first_format(db: Database) -> None:
     for statement in FIRST.split(";"):
         db.execute(statement)
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    migrations.apply(Database(db, execute_plugins=False, recursive_triggers=False))

@@ -14,6 +14,7 @@ from llmbatch.errors import LlmbatchError, StoppedError, UsageError
 VERSION = 1
 DATABASE = "state.db"
 BUSY_SECONDS = 120
+STEM_LENGTH = 16
 
 
 class State:
@@ -29,12 +30,18 @@ class State:
             yield self.db
 
     def subfolder(self, name: str) -> Path:
-        (self.folder / name).mkdir(exist_ok=True)
+        (self.folder / name).mkdir(mode=0o700, exist_ok=True)
         return self.folder / name
 
     def scratch(self, owner: str) -> Path:
         """A stem for the files of whoever holds the lock of the same name. Leftovers are overwritten."""
-        return self.subfolder("work") / sha256(owner.encode(errors="replace")).hexdigest()[:16]
+        return self.subfolder("work") / sha256(owner.encode(errors="replace")).hexdigest()[:STEM_LENGTH]
+
+    def sweep(self) -> None:
+        """Removes the scratch files of killed jobs, which hold prompts and answers."""
+        for path in self.folder.glob(f"work/{'[0-9a-f]' * STEM_LENGTH}[.-]*"):
+            if not is_held(path.with_name(f"{path.name[:STEM_LENGTH]}.lock")):
+                path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -42,7 +49,8 @@ def open_state(folder: Path) -> Iterator[State]:
     """Any storage failure inside the block comes out as one clear error."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not any(folder.iterdir()):  # a folder with other things in it is not ours to hide
+        # A folder with other things in it is not ours to hide. An empty .gitignore is what a kill leaves.
+        if all(path.name == ".gitignore" and not path.stat().st_size for path in folder.iterdir()):
             folder.chmod(0o700)
             (folder / ".gitignore").write_text("*\n")
         if not (folder / DATABASE).exists():
@@ -66,6 +74,8 @@ def explain(error: sqlite3.Error | OSError, folder: Path) -> LlmbatchError:
             )
         if error.errno == errno.EPIPE:
             return StoppedError("The program that was reading the results has closed the pipe.")
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            return StoppedError("Too many files are open. Raise `ulimit -n`, or lower --concurrency.")
         return UsageError(f"Cannot use {where}: {error.strerror}.")
     name, path = getattr(error, "sqlite_errorname", ""), folder / DATABASE
     if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
@@ -113,9 +123,7 @@ def _upgrade(db: sqlite3.Connection, folder: Path) -> None:
                 f"{folder} was written by a newer llmbatch. Upgrade, or use another --state-dir."
             )
         if version < VERSION:
-            from sqlite_utils import Database  # slow to import
+            from llmbatch.store.schema import migrate  # slow to import
 
-            from llmbatch.store.schema import migrations
-
-            migrations.apply(Database(db, execute_plugins=False, recursive_triggers=False))
+            migrate(db)
         db.execute("PRAGMA journal_mode = WAL")
