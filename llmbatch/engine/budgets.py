@@ -81,4 +81,6 @@ def has_spend_cap(settings: Settings) -> bool:
 
 
 def worst_case(price: Price | None, payload: Payload) -> float:
-    return price.at_most(payload.most_input_tokens, payload.demand.output_cap or 0) if price else 0.0
+    """0 when nothing bounds it. A job with a spend cap has refused such requests before it began."""
+    cap = payload.demand.output_cap
+    return price.at_most(payload.most_input_tokens, cap) if price and cap is not None else 0.0

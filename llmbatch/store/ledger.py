@@ -14,7 +14,7 @@ from llmbatch.store.journal import ANSWERED, Attempt
 from llmbatch.store.state import BUSY_SECONDS, State
 
 HOUR, DAY = 3600, 86_400
-ATTEMPTS_A_THREAD, MOST_THREADS = 100_000, 4
+ATTEMPTS_A_PART, MOST_THREADS = 50_000, 4
 # A refusal is quick and would flatter the latency. So would leaving out the attempts that timed out.
 TIMED_OUT = "timeout"
 IS_TIMED = f"latency IS NOT NULL AND (status = '{ANSWERED}' OR code = '{TIMED_OUT}')"
@@ -31,6 +31,7 @@ ATTEMPT_SUMS = {
     "unpriced_requests": "count(*) - count(cost_usd)",
     "unconfirmed_requests": "count(unconfirmed_usd)",
     "unconfirmed_usd": "total(unconfirmed_usd)",
+    "unbounded_requests": "count(*) FILTER (WHERE unconfirmed_usd = 0)",
     "packing_saved_requests": "sum(answers - 1) FILTER (WHERE rows > 1)",
     "packing_saved_usd": "total(packing_saved_usd)",
     "prompt_cache_saved_usd": "total(prompt_cache_saved_usd)",
@@ -54,6 +55,9 @@ class Spend:
     unpriced_requests: int = 0
     unconfirmed_requests: int = 0
     unconfirmed_usd: float = 0.0
+    unbounded_requests: int = (
+        0  # unconfirmed, with no price or no output cap to say how much they may have cost
+    )
     cached_rows: int = 0
     cache_saved_usd: float = 0.0
     deduped_rows: int = 0
@@ -132,14 +136,13 @@ def spend_in(state: State, scope: Scope) -> Spend:
 
 def cost_over_time(state: State, seconds: int, scope: Scope) -> dict[int, Spend]:
     """The cost alone, which is quicker to add up, by the Unix time at which each period starts."""
-    sums = {name: ATTEMPT_SUMS[name] for name in ("known_cost_usd", "unpriced_requests")}
-    return dict(sorted(_sum_attempts(state, _period(seconds), sums, scope).items()))
+    return _sum_attempts(state, _period(seconds), _sums("known_cost_usd", "unpriced_requests"), scope)
 
 
 def answered_by_day(state: State, scope: Scope) -> dict[int, int]:
     """The requests that a provider counts."""
-    where = f"{scope.where()} AND status = '{ANSWERED}'"
-    return dict(state.db.execute(_query("attempts", _period(DAY), {"": "count(*)"}, where), vars(scope)))
+    days = _sum_attempts(state, _period(DAY), _sums("requests"), scope, f"status = '{ANSWERED}'")
+    return {day: spend.requests for day, spend in days.items()}
 
 
 def total(parts: Iterable[Spend]) -> Spend:
@@ -149,19 +152,18 @@ def total(parts: Iterable[Spend]) -> Spend:
     return whole
 
 
-def traffic(state: State, seconds: int, scope: Scope) -> list[tuple[int, int, int]]:
-    """Each period's start, answered requests and tokens. Batches are left out: they have their own limits."""
-    sums = {"requests": "count(*)", "tokens": "sum(input_tokens + output_tokens)"}
-    where = f"{scope.where()} AND status = '{ANSWERED}' AND mode != 'batch'"
-    return state.db.execute(_query("attempts", _period(seconds), sums, where), vars(scope)).fetchall()
+def traffic(state: State, seconds: int, scope: Scope) -> dict[int, Spend]:
+    """Each period's answered requests and their tokens. Batches are left out: they have their own limits."""
+    only = f"status = '{ANSWERED}' AND mode != 'batch'"
+    return _sum_attempts(
+        state, _period(seconds), _sums("requests", "input_tokens", "output_tokens"), scope, only
+    )
 
 
 def duration(state: State, job: int) -> float:
     """From a job's first attempt to its last."""
-    ends = (
-        f"(SELECT at FROM attempts WHERE job = :job ORDER BY id {way} LIMIT 1)" for way in ("DESC", "ASC")
-    )
-    return float(state.db.execute(f"SELECT {' - '.join(ends)}", {"job": job}).fetchone()[0] or 0)
+    first, last = _ends(state, "at", job)
+    return float(last - first)
 
 
 def latency(attempt: Attempt) -> float | None:
@@ -186,12 +188,6 @@ def attempts(state: State, job: int) -> Iterator[Attempt]:
     return map(Attempt._make, state.db.execute(query, (job,)))
 
 
-def limits(state: State, job: int) -> tuple[float | None, float | None]:
-    """The requests and tokens a minute that the job's servers allowed, over all its models."""
-    rpm, tpm = state.db.execute("SELECT sum(rpm), sum(tpm) FROM limits WHERE job = ?", (job,)).fetchone()
-    return rpm, tpm
-
-
 def record_reuse(state: State, job: int, reuse: Iterable[Reused]) -> None:
     """A resumed job counts its reuse again, so this replaces what it said before."""
     with state.transaction() as db:
@@ -199,13 +195,8 @@ def record_reuse(state: State, job: int, reuse: Iterable[Reused]) -> None:
         db.executemany("INSERT INTO reuse VALUES (?, ?, ?, ?, ?, ?, ?, ?)", reuse)
 
 
-def record_limits(
-    state: State, job: int, limits: Iterable[tuple[str, str, float | None, float | None]]
-) -> None:
-    with state.transaction() as db:
-        db.executemany(
-            "INSERT OR REPLACE INTO limits VALUES (?, ?, ?, ?, ?)", [(job, *row) for row in limits]
-        )
+def _sums(*names: str) -> dict[str, str]:
+    return {name: ATTEMPT_SUMS[name] for name in names}
 
 
 def _period(seconds: int) -> str:
@@ -223,19 +214,29 @@ def _add(groups: dict[Any, Spend], sums: dict[str, str], rows: Iterable[Any]) ->
     return groups
 
 
-def _sum_attempts(state: State, key: str | None, sums: dict[str, str], scope: Scope) -> dict[Any, Spend]:
+def _sum_attempts(
+    state: State, key: str | None, sums: dict[str, str], scope: Scope, only: str = "TRUE"
+) -> dict[Any, Spend]:
     """A long ledger is summed in parts, side by side: an index for it would slow every job's commits."""
-    (last,) = state.db.execute("SELECT coalesce(max(id), 0) FROM attempts").fetchone()
-    threads = min(last // ATTEMPTS_A_THREAD, os.cpu_count() or 1, MOST_THREADS)
-    if threads < 2 or key == "job":  # jobs have an index
-        return _add({}, sums, state.db.execute(_query("attempts", key, sums, scope.where()), vars(scope)))
+    where = f"{scope.where()} AND {only}"
+    first, last = _ends(state, "id", scope.job)
+    if last - first < ATTEMPTS_A_PART or key == "job":  # jobs have an index
+        return _add({}, sums, state.db.execute(_query("attempts", key, sums, where), vars(scope)))
 
-    def part(number: int) -> list[Any]:
-        ids = f"id > {last * number // threads} AND id <= {last * (number + 1) // threads}"
+    def part(start: int) -> list[Any]:
+        query = _query("attempts", key, sums, f"id >= {start} AND id < {start + ATTEMPTS_A_PART} AND {where}")
         with closing(sqlite3.connect(state.path, timeout=BUSY_SECONDS)) as db:
-            return db.execute(
-                _query("attempts", key, sums, f"{ids} AND {scope.where()}"), vars(scope)
-            ).fetchall()
+            return db.execute(query, vars(scope)).fetchall()
 
-    with ThreadPoolExecutor(threads) as pool:
-        return _add({}, sums, chain.from_iterable(pool.map(part, range(threads))))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        return _add({}, sums, chain.from_iterable(pool.map(part, range(first, last + 1, ATTEMPTS_A_PART))))
+
+
+def _ends(state: State, column: str, job: int | None) -> tuple[Any, Any]:
+    """Its value in the first attempt and in the last, or 0 if there is none."""
+    attempts = "attempts" if job is None else f"attempts WHERE job = {job:d}"
+    ends = (
+        f"coalesce((SELECT {column} FROM {attempts} ORDER BY id {way} LIMIT 1), 0)" for way in ("ASC", "DESC")
+    )
+    first, last = state.db.execute(f"SELECT {', '.join(ends)}").fetchone()
+    return first, last

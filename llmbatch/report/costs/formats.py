@@ -15,13 +15,14 @@ from llmbatch.report.markdown import one_line
 from llmbatch.report.words import span
 from llmbatch.rows.writers.table import never_a_formula
 
-LONGEST_BAR, EIGHTHS = 40, " ▏▎▍▌▋▊▉"
+LONGEST_BAR, EIGHTHS, RULE = 40, " ▏▎▍▌▋▊▉", "─"
+IN_ASCII = str.maketrans(f"█{EIGHTHS}{RULE}", "# |||####-")
 
 
 def as_text(sheet: Sheet) -> str:
     blocks = [
         sheet.title,
-        *("\n".join(_aligned([table.header, *table.body], table.labels)) for table in sheet.tables),
+        *("\n".join(_ruled(table)) for table in sheet.tables),
         *("\n".join([chart.title, *_drawn(chart)]) for chart in sheet.bars),
         "\n".join(map(one_line, sheet.notes)),
     ]
@@ -74,6 +75,12 @@ def _paragraphs(blocks: Sequence[str]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def _ruled(table: Table) -> list[str]:
+    header, *rows, total = _aligned([table.header, *table.body], table.labels)
+    rule = RULE * cell_len(header)
+    return [header, rule, *rows, rule, total]
+
+
 def _aligned(rows: Sequence[Sequence[str]], labels: int) -> Iterator[str]:
     """By hand, because rich would cut figures short to fit, and is slow on a thousand rows."""
     lines = [[one_line(cell) for cell in row] for row in rows]
@@ -93,7 +100,7 @@ def _drawn(chart: Bars) -> Iterator[str]:
     for bar, share in chart.shares():
         whole, part = divmod(max(round(8 * room * share), share > 0), 8)
         rows.append((f"  {bar.label}", "█" * whole + EIGHTHS[part].strip(), bar.text))
-    return _aligned(rows, labels=3)
+    return _aligned(rows, labels=2)
 
 
 def _plot(curve: Curve) -> dict[str, object]:

@@ -3,7 +3,7 @@
 import sys
 
 from llmbatch.report.costs import trends
-from llmbatch.report.costs.formats import FORMATS
+from llmbatch.report.costs.formats import FORMATS, IN_ASCII
 from llmbatch.report.costs.sheet import Sheet
 from llmbatch.report.costs.spend import spend_sheet
 from llmbatch.store import jobs
@@ -26,7 +26,10 @@ def ledger_sheet(state: State, scope: Scope, by: str, format: str) -> Sheet:
 
 def print_sheet(sheet: Sheet, format: str) -> None:
     encoding = sys.stdout.encoding if format == "table" else "utf-8"
-    sys.stdout.buffer.write(FORMATS[format](sheet).encode(encoding, "replace"))
+    text = FORMATS[format](sheet)
+    if not encoding.lower().startswith("utf"):
+        text = text.translate(IN_ASCII)
+    sys.stdout.buffer.write(text.encode(encoding, "replace"))
     sys.stdout.buffer.flush()
     if format == "csv":  # it has no place for them
         sys.stderr.writelines(f"{note}\n" for note in sheet.notes)

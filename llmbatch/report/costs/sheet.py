@@ -42,6 +42,7 @@ class Bars:
 class Curve:
     title: str
     rates: Sequence[float]
+    began: str
     seconds: float
     limit: float | None
 

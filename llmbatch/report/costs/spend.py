@@ -97,7 +97,7 @@ def _table(state: State, by: str, groups: dict[Any, Spend], whole: Spend) -> Tab
 
 
 def _unconfirmed(spend: Spend) -> str:
-    if spend.unconfirmed_usd:
+    if spend.unconfirmed_usd and not spend.unbounded_requests:
         return f"up to {dollars(spend.unconfirmed_usd)}"
     return counted(spend.unconfirmed_requests, "attempt") if spend.unconfirmed_requests else ""
 
@@ -111,7 +111,7 @@ def _savings(whole: Spend) -> Iterator[Bar]:
     for cause, label in CAUSES.items():
         amount, requests = getattr(whole, f"{cause}_saved_usd"), spared.get(cause, 0)
         if amount or requests > 0:
-            fewer = f" ({counted(requests, 'request')})" if requests > 0 else ""
+            fewer = f" ({counted(requests, 'request')} fewer)" if requests > 0 else ""
             yield Bar(label + fewer, amount, dollars(amount) if amount else "no price")
 
 
