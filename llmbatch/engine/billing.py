@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from llmbatch.engine.forms import Form
 from llmbatch.engine.packing import INSTRUCTION
 from llmbatch.engine.reading import Reading
 from llmbatch.engine.work import Row
+from llmbatch.limits.tokens import SYNTAX_BYTES
 from llmbatch.providers.prices import HALF_PRICE_TIERS, STANDARD, Price, PriceList
 from llmbatch.providers.wires import Completion, Conversation, Usage
 
 TIER_NAMES = {"standard": STANDARD, "auto": STANDARD, "on_demand": STANDARD}
-ITEM_SYNTAX = len('"10":"",')
+# What an item adds to a pack besides its text: its id in the message, and twice more in the schema.
+ITEM_SYNTAX = len('"10":"","10":{"$ref":"#/$defs/llmbatch_answer"},"10",')
 
 
 class Bill(NamedTuple):
@@ -29,6 +32,7 @@ def bill(
     prices: PriceList,
     model: str,
     mode: str,
+    form: Form | None = None,
 ) -> Bill:
     reply, usage = completion.reply, completion.usage
     if usage is None:
@@ -58,7 +62,7 @@ def bill(
     uncached = standard.cost(usage._replace(cached_tokens=0, cache_write_tokens=0, other=None)) or 0
     return Bill(
         cost,
-        _cost_alone(rows, readings, completion, usage, standard) - uncached if _is_pack(rows) else 0.0,
+        _cost_alone(rows, readings, completion, usage, standard, form) - uncached if _is_pack(rows) else 0.0,
         0.0 if usage.other else uncached - undiscounted,
         undiscounted - (price.cost(usage) or 0),
     )
@@ -87,9 +91,10 @@ def _cost_alone(
     completion: Completion,
     usage: Usage,
     price: Price,
+    form: Form | None,
 ) -> float:
     """An estimate, from the pack's own tokens a byte, of what its answers would have cost one by one."""
-    shared = rows[0].shared_size
+    shared = max(0, rows[0].shared_size - SYNTAX_BYTES) + (len(form.text) if form else 0)
     answered = [(row, reading) for row, reading in zip(rows, readings, strict=True) if reading]
     packed_bytes = shared + len(INSTRUCTION) + sum(row.size + ITEM_SYNTAX for row in rows)
     read = usage.input_tokens * sum(shared + row.size for row, _ in answered) / packed_bytes

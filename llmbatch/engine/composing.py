@@ -35,14 +35,15 @@ def compose(call: Call, dialect: Dialect, form: Form | None) -> Payload:
     if len(call.rows) > 1:
         cap, schema = packing.pack_cap(request.cap, len(call.rows)), _pack(call, wire, body, form)
     else:
-        cap, schema = request.cap, form.alone if form else None
+        cap = packing.pack_cap(request.cap, 1) if form and form.wrapped else request.cap
+        schema = form.alone if form else None
         if request.attachments:
             wire.attach(body, request.attachments)
         for answer, fault in call.rows[0].corrections:
             wire.add_turn(body, "assistant", answer or "(nothing)")
             wire.add_turn(body, "user", _correction(fault, form))
     with_schema = bool(schema) and dialect.takes_schemas is not False and not call.schemaless
-    if form and not (with_schema and dialect.shows_schema):
+    if form and not (with_schema and wire.name in dialect.shows_schema):
         wire.add_instruction(body, f"An answer is only a JSON value that fits this JSON Schema: {form.text}")
     if schema and with_schema:
         wire.set_schema(body, schema, form.strict if form else True)

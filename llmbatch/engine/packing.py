@@ -62,8 +62,8 @@ class Packer:
                 return [[row]]
             parts = None if request.attachments or row.corrections else wire.split(request.body)
             count, room = self._pack, PACK_BYTES
-            if request.cap:
-                count = min(count, max(PACK_OUTPUT_TOKENS // request.cap, 2))
+            if request.cap != wire.default_cap:  # a cap that nobody chose says nothing of an answer's length
+                count = _answers_that_fit(request.cap, count)
         else:
             text = request.body["input"]
             parts = (request.body | {"input": None}, text) if isinstance(text, str) else None
@@ -111,7 +111,11 @@ def pack_text(texts: list[str]) -> str:
 
 
 def pack_cap(cap: int, count: int) -> int:
-    return cap and count * (cap + TOKENS_AN_ID)
+    return cap and _answers_that_fit(cap, count) * cap + count * TOKENS_AN_ID
+
+
+def _answers_that_fit(cap: int, count: int) -> int:
+    return min(count, max(PACK_OUTPUT_TOKENS // cap, 2))
 
 
 def unpack(reply: str, count: int, cut_off: bool) -> dict[str, Any]:
@@ -119,11 +123,10 @@ def unpack(reply: str, count: int, cut_off: bool) -> dict[str, Any]:
     pairs, whole = _pairs(unfenced(reply))
     if not (whole or cut_off):
         return {}
-    ids, claims = pack_ids(count), Counter(name for name, _ in pairs)
-    missing = [name for name in ids if name not in claims]
-    if missing and len(claims) + len(missing) > count and not claims.keys().isdisjoint(("0", str(count + 1))):
-        return {}  # it counted from another start
-    if whole and missing and missing == ids[-len(missing) :]:
+    claims = Counter(name for name, _ in pairs)
+    if "0" in claims or str(count + 1) in claims:
+        return {}  # it counted from another start, or took one item for two
+    if whole and str(count) not in claims:
         return {}  # it may have skipped an item and renumbered the rest
     return {name: value for name, value in pairs if claims[name] == 1}
 

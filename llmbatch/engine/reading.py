@@ -35,7 +35,7 @@ def read(rows: Sequence[Row], completion: Completion, form: Form | None) -> list
         return _vectors(rows, completion)
     if len(rows) == 1:
         return [_alone(rows[0], completion, form)]
-    if completion.status == Status.REFUSED:
+    if completion.status in (Status.REFUSED, Status.INVALID):
         return [None] * len(rows)
     items = packing.unpack(completion.text or "", len(rows), completion.status == Status.TRUNCATED)
     return [_item(items, name, wire, completion, form) for name in packing.pack_ids(len(rows))]
@@ -52,13 +52,18 @@ def _alone(row: Row, completion: Completion, form: Form | None) -> Reading | Non
         reading.error = {"code": "refusal", "message": completion.refusal or unexplained}
     elif form and text is not None:
         try:
-            reading.output = form.read(text)
+            reading.output, reading.status = form.read(text), Status.OK
         except Unfit as fault:
             if len(row.corrections) < CORRECTIONS:
                 row.corrections += ((text[:ECHOED_LENGTH], str(fault)),)
                 return None
             reading.status = Status.INVALID
             reading.error = {"code": "schema_mismatch", "message": f"The answer does not fit: {fault}."}
+    elif completion.status == Status.INVALID:
+        reading.error = {
+            "code": "schema_mismatch",
+            "message": "The provider found that the answer does not fit.",
+        }
     return reading
 
 
@@ -85,7 +90,8 @@ def _vectors(rows: Sequence[Row], completion: Completion) -> list[Reading | None
         if vectors.keys() != set(range(wanted)):
             return [None]
         numbers = [array("f", vectors[index]).tolist() for index in range(wanted)]
-        return [Reading(Status.OK, numbers, None, embedding_reply(numbers, rows[0].request.model, None))]
+        usage = completion.usage and {"input_tokens": completion.usage.input_tokens}
+        return [Reading(Status.OK, numbers, None, embedding_reply(numbers, rows[0].request.model, usage))]
     positions = range(len(rows))
     if len(vectors) < len(rows) and vectors.keys() == set(range(len(vectors))):
         vectors = {}  # an input may have been skipped and the rest renumbered
