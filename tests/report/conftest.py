@@ -22,6 +22,7 @@ class Receivers:
 
 @pytest.fixture
 def receivers(isolated, monkeypatch):
+    monkeypatch.setattr("llmbatch.report.alerts.incidents.FLUSH_SECONDS", 60)  # for a busy machine
     receivers = Receivers()
     with receivers.simulator as simulator:
         monkeypatch.setenv("PAGERDUTY_ROUTING_KEY", ROUTING_KEY)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import respx
-from support import assert_answered, cli, run, texts, write
+from support import assert_answered, cli, run, texts, wait_until, write
 
 from llmbatch.simulator import Reply, error_reply
 
@@ -61,6 +61,26 @@ def test_the_next_run_of_a_command_resolves_its_missed_level(server, receivers):
     assert actions(receivers) == ["trigger", "resolve"]
 
 
+def test_a_receiver_that_hangs_does_not_hold_up_the_rows(server, receivers, watchful, monkeypatch):
+    monkeypatch.setattr("llmbatch.report.alerts.incidents.FLUSH_SECONDS", 0)
+    receivers.reply = lambda request: Reply(delay=3600)
+    server.script = lambda request: wait_until(receivers.events) if request.text == "second" else None
+    prompts = write(["first", "second", *texts(20)])
+    ended = run("--alert", "webhook", "--max-daily-cost", 0, "--concurrency", 1).expect(4)
+    assert_answered(prompts)
+    assert receivers.events() == ["level_missed"]
+    assert "did not reach webhook: no reply in time" in ended.stderr
+
+
+def test_a_time_limit_is_an_early_stop_and_a_submitted_batch_is_not(server, receivers):
+    server.behaviour.batch_seconds = 3600
+    write(texts(5))
+    run("--alert", "webhook", "--mode", "batch", "--no-wait").expect(3)
+    assert receivers.events() == []
+    cli("resume", "--time-limit", 0.3).expect(3)
+    assert [body["details"]["cause"] for body in receivers.got("webhook")] == ["time_limit"]
+
+
 def test_alerts_hold_no_prompts_and_secrets_are_kept(server, receivers, caplog):
     caplog.set_level(logging.DEBUG)
     server.script = lambda request: error_reply(403, f"no {request.text}", f"Not this: {request.text}")
@@ -81,19 +101,13 @@ def test_a_file_name_stays_text_in_slack(server, receivers):
     assert "&lt;!channel&gt; &amp; co.jsonl" in receivers.got("slack")[0]["text"]
 
 
-@pytest.mark.parametrize(
-    ("reply", "tries", "trouble"),
-    [(Reply(400), 1, "HTTP 400"), (Reply(500), 5, "HTTP 500"), (Reply(delay=60), 1, "no reply in time")],
-)
-def test_a_failing_receiver_fails_neither_the_job_nor_the_others(
-    server, receivers, brisk, monkeypatch, reply, tries, trouble
-):
-    monkeypatch.setattr("llmbatch.report.alerts.incidents.FLUSH_SECONDS", 3 if tries > 1 else 1)
-    receivers.reply = lambda request: reply if "slack" in request.path else Reply(200)
+@pytest.mark.parametrize(("status", "tries"), [(400, 1), (500, 5)])
+def test_a_failing_receiver_fails_neither_the_job_nor_the_others(server, receivers, brisk, status, tries):
+    receivers.reply = lambda request: Reply(status if "slack" in request.path else 200)
     prompts = write(texts(3))
     ended = run("--alert", "slack,webhook", "--alert-on-finish", "--quiet").expect(0)
     assert_answered(prompts)
-    assert ended.stderr == f"An alert did not reach slack: {trouble}.\n"
+    assert ended.stderr == f"An alert did not reach slack: HTTP {status}.\n"
     assert (len(receivers.got("slack")), receivers.events()) == (tries, ["finished"])
 
 

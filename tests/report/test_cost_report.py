@@ -185,7 +185,8 @@ def test_bars_show_spend_over_time(days, period):
     enter({"cost_usd": 4}, {"at": NOON + days * DAY, "cost_usd": 1})
     bars = shown("table").split(f"Spend by {period} (UTC)\n")[1].splitlines()
     assert bars[0].count("█") == 4 * bars[-1].count("█") > 0
-    assert "█" not in bars[1]
+    assert bars[1].endswith("$0.00")
+    assert len(bars) <= 4  # a long idle stretch takes one line
 
 
 def test_bars_survive_a_console_without_unicode(monkeypatch):
@@ -230,6 +231,12 @@ def test_the_page_has_its_charts_and_needs_nothing_else():
         assert part in text
     assert (page.tags.count("svg"), page.tags.count("line")) == (2, 1)
     assert not page.attributes & {"src", "href"}
+
+
+def test_the_wait_for_a_resume_does_not_dilute_the_throughput():
+    enter(*({"at": NOON + day * DAY + n / 10} for day in (0, 3) for n in range(50)))
+    text = " ".join(Page(shown("html")).texts)
+    assert ("mean 600, peak 600" in text, "after 10 s of running" in text) == (True, True)
 
 
 def test_a_long_ledger_is_summed_in_parts_with_the_same_result(monkeypatch):

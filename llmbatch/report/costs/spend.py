@@ -120,7 +120,7 @@ def _notes(state: State, scope: Scope, whole: Spend, *, empty: bool) -> Iterator
         if scope.job is None and not scope.simulated and jobs.select(state, "simulated"):
             yield "There is no real spend, only simulated spend: add --simulate to see it."
         else:
-            yield "Nothing was spent."
+            yield "Nothing was spent, as far as this state folder knows."
     elif scope.simulated:
         yield "This spend is simulated: none of it was billed."
     yield from caveats(whole)

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice, pairwise
 
@@ -15,7 +15,7 @@ from llmbatch.store.ledger import DAY, HOUR, Scope, Spend, utc
 from llmbatch.store.limits import limits_of
 from llmbatch.store.state import State
 
-MOST_BARS = 36
+MOST_BARS, MOST_IDLE_BARS = 36, 2
 # Each period's name, and the pattern that labels it.
 PERIODS = {"hour": "%F %H:00", "day": "%F", "week": "%G week %V", "month": "%Y-%m"}
 JOBS_CHARTED, MOST_POINTS, LONGEST_PAUSE = 3, 120, 600
@@ -37,15 +37,20 @@ def spend_over_time(state: State, scope: Scope) -> Iterator[Bars]:
     parts: dict[str, list[Spend]] = {utc(at, PERIODS[period]): [] for at in moments}
     for at, spend in hours.items():
         parts[utc(at, PERIODS[period])].append(spend)
-    sums = {label: ledger.total(spends) for label, spends in parts.items()}
-    bars = [Bar(label, spend.known_cost_usd, cost_briefly(spend)) for label, spend in sums.items()]
+    bars = []
+    for idle, group in groupby(parts, key=lambda label: not parts[label]):
+        sums = {label: ledger.total(parts[label]) for label in group}
+        if idle and len(sums) > MOST_IDLE_BARS:
+            sums = {f"({len(sums)} idle {period}s)": Spend()}
+        bars += [Bar(label, spend.known_cost_usd, cost_briefly(spend)) for label, spend in sums.items()]
     yield Bars(f"Spend by {period} (UTC)", bars)
 
 
 def throughput(state: State, scope: Scope) -> Iterator[Curve]:
     """Of the newest jobs that sent requests."""
     recent = jobs.select(state, "simulated = ? AND updated_at >= ?", scope.simulated, scope.since)
-    charts = (_curves(state, job.id, scope) for job in recent if job.id and scope.job in (None, job.id))
+    numbers = (job.id for job in recent if job.id and scope.job in (None, job.id))
+    charts = (_curves(state, job, scope, ledger.duration(state, job)) for job in numbers)
     for curves in islice(filter(None, charts), JOBS_CHARTED):
         yield from curves
 
@@ -74,24 +79,30 @@ def _histogram(timed: Sequence[float]) -> Iterator[Bar]:
         yield Bar(f"{_time(lows[0])} to {_time(highs[-1])}", count, share if count else "none")
 
 
-def _curves(state: State, job: int, scope: Scope) -> list[Curve]:
-    seconds = min(max(1, int(ledger.duration(state, job) / MOST_POINTS)), 60)
-    periods: list[Sequence[int]] = []
-    before, traffic = None, ledger.traffic(state, seconds, replace(scope, job=job))
-    for at, spend in sorted(traffic.items()):
-        if before and at - before <= LONGEST_PAUSE:  # a longer one is the wait for a resume
-            periods += [(0, 0)] * ((at - before) // seconds - 1)
-        periods.append((spend.requests, spend.input_tokens + spend.output_tokens))
-        before = at
-    if not periods:
+def _curves(state: State, job: int, scope: Scope, running: float) -> list[Curve]:
+    """`running` is the most seconds for which the job can have run."""
+    seconds = min(max(1, int(running / MOST_POINTS)), 60)
+    if not (traffic := ledger.traffic(state, seconds, replace(scope, job=job))):
         return []
+    periods = list(_while_running(traffic, seconds))
+    if seconds > 1 and len(periods) < MOST_POINTS / 2:  # it mostly waited, and deserves a finer scale
+        return _curves(state, job, scope, len(periods) * seconds)
     began = utc(min(traffic), "%F %H:%M UTC")
+    counts = zip(
+        *((spend.requests, spend.input_tokens + spend.output_tokens) for spend in periods), strict=True
+    )
     return [
-        Curve(f"Job {job}: {unit} a minute", _rates(counts, seconds), began, len(periods) * seconds, limit)
-        for unit, counts, limit in zip(
-            ("requests", "tokens"), zip(*periods, strict=True), limits_of(state, job), strict=True
-        )
+        Curve(f"Job {job}: {unit} a minute", _rates(each, seconds), began, len(periods) * seconds, limit)
+        for unit, each, limit in zip(("requests", "tokens"), counts, limits_of(state, job), strict=True)
     ]
+
+
+def _while_running(traffic: Mapping[int, Spend], seconds: int) -> Iterator[Spend]:
+    """Every period in order, quiet ones too. A long pause is the wait for a resume, and is left out."""
+    for at, following in pairwise([*sorted(traffic), math.inf]):
+        yield traffic[int(at)]
+        if following - at <= LONGEST_PAUSE:
+            yield from [Spend()] * (int(following - at) // seconds - 1)
 
 
 def _rates(counts: Sequence[int], seconds: int) -> list[float]:
