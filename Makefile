@@ -4,7 +4,7 @@ LLMBATCH := $(BIN)/llmbatch
 DEMO := build/demo
 SENTIMENT := --system "Is this review positive, neutral or negative?" --max-tokens 20
 
-.PHONY: install test lint demo demo-local test-local test-install bench
+.PHONY: install test lint demo demo-local test-local test-cluster test-install bench
 
 install: .venv/installed
 
@@ -14,7 +14,7 @@ install: .venv/installed
 	touch $@
 
 test: install
-	$(BIN)/pytest -q -n 3 -rs --ignore tests/local
+	$(BIN)/pytest -q -n 3 -rs --ignore tests/local --ignore tests/cluster
 
 lint: install
 	$(BIN)/ruff check .
@@ -35,6 +35,9 @@ demo-local: install
 
 test-local: install
 	scripts/with-ollama $(BIN)/pytest -q -rx tests/local
+
+test-cluster: install
+	$(BIN)/pytest -q -rs tests/cluster
 
 test-install:
 	PYTHON=$(PYTHON) scripts/check-install

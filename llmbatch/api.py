@@ -112,6 +112,7 @@ def _start(order: Order) -> EngineThread[Summary]:
 
 def _stream_lines(rows: Iterable[Row], choices: Choices) -> Generator[bytes, None, None]:
     handover, engine = _start_stream(rows, choices)
+    failure = None
     try:
         source = iter(rows)
         while not engine.future.done():
@@ -121,6 +122,8 @@ def _stream_lines(rows: Iterable[Row], choices: Choices) -> Generator[bytes, Non
                     handover.offer(next(source))
                 except StopIteration:
                     handover.rows_ended = True
+                except Exception as error:  # raised once every earlier row has its result
+                    handover.rows_ended, failure = True, error
             if not handover.has_results:
                 handover.stirred.wait(0.1)
             yield from handover.results()
@@ -128,6 +131,8 @@ def _stream_lines(rows: Iterable[Row], choices: Choices) -> Generator[bytes, Non
     finally:
         handover.reader_left = True
         engine.stop()
+    if failure:
+        raise failure
     _raise_if_stopped(engine.future.result())
 
 

@@ -111,6 +111,13 @@ class Admission:
         if wait and wait.binds in (Binds.RPM, Binds.TPM):
             self._commons.pause(flight.member.ceiling, min(wait.until - now, LONGEST_SHARED_PAUSE))
 
+    def next_try(self, flight: Flight, at: float, now: float) -> float:
+        """A wait that one member asks for does not keep the call from the others."""
+        call, member = flight.call, flight.member
+        barred = call.barred = (call.barred or {}) | {member: at}
+        peers = (m for m in self._routes.members(call.request.model) if m.is_up and not m.place.fallback)
+        return min([at, *(barred.get(peer, now) for peer in peers)])
+
     def forget(self, call: Call) -> None:
         """The call will not be tried again."""
         self._weight -= call.weight
@@ -137,6 +144,8 @@ class Admission:
             wait = member.breaker.wait(now) or member.governor.wait(payload.demand, now)
             if not wait and member.ceiling.paces:
                 wait = member.ceiling.wait(member.governor.tokens(payload.demand), now)
+            if not wait and call.barred and call.barred.get(member, 0) > now:
+                wait = Wait(call.barred[member], Binds.SERVER)
             if not wait:
                 return member, None
             if soonest is None or wait.until < soonest[1].until:

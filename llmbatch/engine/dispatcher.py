@@ -169,7 +169,7 @@ class Dispatcher:
                 self._admission.throttled(flight, now)
             if (again := self._recovery.failed(flight, outcome, now)) is not None:
                 self._progress.retries += 1
-                self._scheduler.retry(call, again)
+                self._scheduler.retry(call, self._admission.next_try(flight, again, now))
                 return
             self._settlement.give_up(call.rows, outcome)
         else:

@@ -14,6 +14,7 @@ from llmbatch.engine.pipeline import Pipeline
 from llmbatch.engine.preparation import Preparation
 from llmbatch.engine.summing import sum_up
 from llmbatch.providers.pools import Pool
+from llmbatch.report.words import counted
 from llmbatch.rows.results import Renderer
 from llmbatch.store import jobs
 from llmbatch.store.batches import has_open_batches
@@ -24,6 +25,9 @@ from llmbatch.store.state import State
 
 WRITE_BYTES = 1 << 20
 WRITE_SECONDS, REPORT_SECONDS, SAVE_SECONDS = 0.05, 0.2, 1.0
+LANDING = (
+    "Stopping when the requests in flight have landed. Press Ctrl-C again to leave at once and lose them."
+)
 
 
 class Sink(Protocol):
@@ -66,20 +70,20 @@ class Execution:
             has_work = feed or progress.waiting or has_open_batches(prepared.state, prepared.job)
             if has_work and not halt.reason and (feed or not prepared.settings.cache_only):
                 await self._send(feed)
-        if halt.reason and not (progress.waiting or halt.storage_failed or feed):
+        if halt.reason and not (progress.waiting or halt.storage_failed or halt.bug or feed):
             halt.reason = None  # it came too late to leave anything undone
         output = prepared.job.output
         with halt.catching(prepared.state.folder):
             if not halt.storage_failed:
                 await self._write(to_the_end=True, skip_gaps=feed is None)
                 output = self._sink.close(whole=halt.reason is None)
-        if halt.bug:
-            raise halt.bug
         self._listener.progressed(progress)
         summary = sum_up(prepared, halt, output, time.monotonic() - self._began)
         summary = levels.judge(summary, prepared.settings, prepared.state, self._listener)
         with halt.catching(prepared.state.folder):
             self._save(summary)
+        if halt.bug:
+            raise halt.bug
         return summary
 
     def _begin(self) -> None:
@@ -110,7 +114,8 @@ class Execution:
             stack.enter_context(journal.spare_room(1000 if feed else prepared.progress.waiting))
             pipeline = Pipeline(prepared, _listening(prepared, stack), journal, self._listener, halt)
             batch_lane = None
-            if prepared.settings.mode == "batch" or has_open_batches(prepared.state, prepared.job):
+            has_batches = halt.cancel_batches or has_open_batches(prepared.state, prepared.job)
+            if has_batches or prepared.settings.mode == "batch":
                 from llmbatch.engine.batches import BatchLane  # brings in the SDK, which is slow to import
 
                 batch_lane = BatchLane(pipeline)
@@ -157,8 +162,11 @@ class Execution:
                 await asyncio.sleep(0)
 
     async def _keep_watch(self, pipeline: Pipeline) -> None:
-        saved_at = time.monotonic()
+        saved_at, has_explained = time.monotonic(), False
         while True:
+            if self._halt.is_interrupted and pipeline.progress.in_flight and not has_explained:
+                has_explained = True
+                self._listener.noted(LANDING)
             self._note_limits(pipeline)
             self._halt.watch_time(pipeline.settings.time_limit, 1.5 * pipeline.slowest_reply + REPORT_SECONDS)
             pipeline.commons.watch(self._listener, self._halt)
@@ -193,7 +201,7 @@ def save_job(state: State, job: Job, progress: Progress, summary: Summary | None
 
 
 def cache_miss(rows: int) -> Stop:
-    return Stop("cache_miss", f"--cache-only: {rows:,} rows have no stored answer.")
+    return Stop("cache_miss", f"--cache-only: no answer is stored for {counted(rows, 'row')}.")
 
 
 def _listening(prepared: Preparation, stack: ExitStack) -> Pool:

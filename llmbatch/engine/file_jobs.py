@@ -15,6 +15,7 @@ from llmbatch.engine.execution import Execution
 from llmbatch.engine.halt import Halt
 from llmbatch.engine.preparation import Preparation, prepare
 from llmbatch.errors import UsageError
+from llmbatch.report.words import counted
 from llmbatch.rows.output import STANDARD_STREAM, Output, default_output
 from llmbatch.rows.writers import open_writer, output_format
 from llmbatch.settings import Choices, Settings
@@ -52,7 +53,7 @@ class FileSink:
         self._writer.close()
         if whole:
             self._output.publish(self._file)
-        return self._output.name if whole or self._output.is_stream else str(self._output.partial)
+        return self._output.name
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,8 @@ async def run_order(order: Order, listener: Listener, halt: Halt) -> Summary:
         if settings.deadline and job.deadline_at is None:
             job.deadline_at = time.time() + settings.deadline - (time.monotonic() - began)
         sink = FileSink(output, stack.enter_context(output.open()), prepared)
-        return await Execution(prepared, sink, listener, halt, began).run()
+        summary = await Execution(prepared, sink, listener, halt, began).run()
+    return replace(summary, output=str(output.partial)) if summary.stop and not output.is_stream else summary
 
 
 def ready(order: Order, stack: ExitStack, listener: Listener, halt: Halt) -> Preparation:
@@ -164,7 +166,9 @@ def _refuse_to_buy_again(earlier: Preparation, now: Preparation) -> None:
             line = next(answered, -1)
         again += line == wanted
     if again:
-        raise UsageError(f"These settings would buy {again:,} answered rows again. Add --force to do that.")
+        raise UsageError(
+            f"These settings would buy {counted(again, 'answered row')} again. Add --force to do that."
+        )
 
 
 def readable_input(state: State, source: str) -> Path:

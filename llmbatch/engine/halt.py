@@ -31,6 +31,10 @@ class Halt:
         self.storage_failed = False
         self.bug: Exception | None = None
 
+    @property
+    def is_interrupted(self) -> bool:
+        return self.reason is not None and self.reason.cause == "interrupted"
+
     def stop(self, reason: Stop) -> None:
         self.reason = self.reason or reason
 

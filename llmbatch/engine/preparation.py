@@ -116,6 +116,7 @@ class Preparation:
                 models = [place.model] if place.model else list(survey.models)
                 prices = self.prices[place.server.name]
                 prices.expect(models)
+                place.check_serves(list(survey.models), prices.knows)
                 if has_spend_cap(settings) and (
                     unpriced := [model for model in models if not prices.price(model)]
                 ):

@@ -69,7 +69,9 @@ class Settlement:
     ) -> float:
         """Returns what counts against the spend cap."""
         readings = reading.read(rows, completion, form)
-        cost, *savings = billing.bill(rows, readings, completion, member.prices, member.model, heading[6])
+        cost, *savings = billing.bill(
+            rows, readings, completion, member.prices, member.model, heading[6], form
+        )
         billing.share_out(rows, cost, completion.usage)
         answers = 0
         for row, found in zip(rows, readings, strict=True):

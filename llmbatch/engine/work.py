@@ -67,6 +67,7 @@ class Call:
     stalls: int = 0  # 429s in a row during which the job got nowhere
     last_stall_at: float = 0
     schemaless: bool = False
+    barred: dict[object, float] | None = None  # until when, by member of the pool
 
     @property
     def request(self) -> Request:

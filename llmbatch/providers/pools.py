@@ -1,5 +1,7 @@
 """The servers that a job may use. A lone server is a pool of one."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from llmbatch.errors import UsageError
@@ -17,6 +19,18 @@ class Place:
     fallback: bool = False
     rpm: float | None = None
     tpm: float | None = None
+
+    def check_serves(self, models: Sequence[str], is_listed: Callable[[str], bool]) -> None:
+        """Raises UsageError if its `model` is plainly another model, and not another name for the job's."""
+        if self.model is None or self.fallback:
+            return
+        for model in models:
+            differs = _undated(model) != _undated(self.model)
+            if differs and (len(models) > 1 or (is_listed(model) and is_listed(self.model))):
+                raise UsageError(
+                    f"The job asks for {model}, but the pool's member {self.server.name} would answer with "
+                    f"{self.model}. Change --model, or give that member `fallback = true`."
+                )
 
 
 @dataclass(frozen=True)
@@ -60,3 +74,7 @@ def pool_for(settings: Settings) -> Pool:
     if places[0].fallback:
         raise UsageError(f"The pool {settings.pool} needs a member that is not a fallback.")
     return Pool(f"pool {settings.pool}", tuple(places))
+
+
+def _undated(model: str) -> str:
+    return re.sub(r"^.*/|-\d{4}-?\d\d-?\d\d$", "", model)

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import orjson
+
 Parser = Callable[[Any], Any]
 
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -147,7 +149,10 @@ def schema(value: Any) -> dict[str, Any]:
     if hasattr(value, "model_json_schema"):
         value = value.model_json_schema()
     elif isinstance(value, str | Path):
-        value = json.loads(text(Path(value)))
+        try:
+            value = orjson.loads(text(Path(value)))
+        except orjson.JSONDecodeError as error:
+            raise ValueError(f"{value} is not valid JSON ({error})") from error
     if not isinstance(value, Mapping):
         raise ValueError("expected a JSON Schema object")
     return dict(value)

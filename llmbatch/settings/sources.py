@@ -15,6 +15,7 @@ from llmbatch.settings import parsers
 from llmbatch.settings.fields import DECLARATIONS, HTTP_URL, Settings, flag
 
 CONFIG_FILE = Path("llmbatch.toml")
+ONE_SERVER = frozenset({"provider", "base_url", "api_key_env"})
 URL_SETTINGS = ("base_url", "redis")
 
 Values = dict[str, Any]
@@ -57,6 +58,9 @@ class Choices:
             for name in URL_SETTINGS:
                 if name in self.defaults and layer.get(name) == without_credentials(self.defaults[name]):
                     layer[name] = self.defaults[name]
+        if self.flags.keys() & ONE_SERVER:
+            flags.pop("pool", None)
+            defaults.pop("pool", None)
         if "provider" in self.flags:
             flags.pop("base_url", None)
             defaults.pop("base_url", None)
@@ -65,6 +69,8 @@ class Choices:
 
 def resolve(given: Mapping[str, Any]) -> Choices:
     flags = _parsed(given, flag)
+    if "pool" in flags and (clash := flags.keys() & ONE_SERVER):
+        raise UsageError(f"--pool and {flag(min(clash))} both say where requests go. Choose one.")
     variables = {name: os.environ.get(_variable(name)) or None for name in DECLARATIONS}
     environment = _parsed(as_typed(variables), _variable)
     defaults = _parsed(as_typed(_config()), lambda name: f"{name} in {CONFIG_FILE}")
@@ -74,6 +80,8 @@ def resolve(given: Mapping[str, Any]) -> Choices:
             defaults.pop("base_url", None)
             defaults.pop("api_key_env", None)
     defaults |= environment
+    if flags.keys() & ONE_SERVER:
+        defaults.pop("pool", None)
     if (defaults | flags).get("provider", "openai") == "openai" and "base_url" not in environment:
         defaults |= {"base_url": url} if (url := openai_base_url()) else {}
     return Choices(flags, defaults)

@@ -8,7 +8,7 @@ from llmbatch.sharing.link import PREFIX, Link
 from llmbatch.store.journal import Answer
 from llmbatch.store.worklist import Identity
 
-ANOTHER_RUNNER = 0  # in place of the job that bought an answer
+ANOTHER_RUNNER = -1  # in place of the job that bought an answer
 
 
 class SharedAnswers:

@@ -42,13 +42,13 @@ INSERT OR FAIL INTO rows VALUES (
 )
 """
 
-# The job's own answer beats any other, and a newer one an older: adding 2^62 to its own ids ranks them so.
+# The job's own answer is best, then one with the same cap, then the newest: high bits on the id rank them so.
 LOOK_UP = """
 INSERT OR IGNORE INTO outcomes
 SELECT r.number, a.status, NULL, a.job = :job, a.cost_usd, a.at, a.result,
        CASE WHEN :raw THEN a.reply END, a.vector
 FROM rows r CROSS JOIN state.answers a ON a.id = (
-    SELECT max(c.id + ((c.job = :job) << 62)) % (1 << 62)
+    SELECT max(c.id + ((c.job = :job) << 62) + ((c.cap = r.cap) << 61)) % (1 << 61)
     FROM state.answer_index i CROSS JOIN state.answers c ON c.id = i.answer
     WHERE i.prefix = substr(r.key, 1, 8) AND i.sample = r.sample AND c.key = r.key
       AND (c.job = :job OR (c.reusable AND c.at >= :oldest))
