@@ -7,9 +7,10 @@ from llmbatch.providers.presets import Preset
 from llmbatch.providers.prices import Price
 from llmbatch.providers.wires import WIRES, Conversation
 
-CACHEABLE_BYTES = 4096  # providers cache prefixes from about 1,024 tokens
+CACHEABLE_BYTES = 2048  # about the least that any model caches; a marker on too little is ignored
 REMEMBERED_INSTRUCTIONS = 10_000
-OWN_MARKERS = (b'"cache_control"', b'"prompt_cache_')
+OWN_MARKERS = (b'"cache_control"', b'"prompt_cache_options"', b'"prompt_cache_breakpoint"')
+CHAT, MESSAGES = WIRES["chat"], WIRES["messages"]
 
 
 class Dialect:
@@ -19,13 +20,14 @@ class Dialect:
         self.shows_schema = preset.shows_schema
         self.takes_schemas: bool | None = None
         self._cap_field = preset.chat_cap_field
-        self._insists_on_cap_field = False
+        self._insists_on_cap_field = preset.ignores_other_cap_field
+        self._cache_control_models = preset.cache_control_models
         rates = price.rates(0) if price else None
         self._pays_for_writes = bool(preset.cache_breakpoints and rates and rates.cache_write > rates.input)
         self._instructions_seen: set[int] = set()
 
     def cap_field(self, wire: Conversation, own: str | None) -> str:
-        if len(wire.cap_fields) == 1:
+        if wire is not CHAT:
             return wire.cap_fields[0]
         return own if own and not self._insists_on_cap_field else self._cap_field
 
@@ -39,10 +41,12 @@ class Dialect:
 
     def encode(self, wire: Conversation, body: Json) -> bytes:
         payload = jsonio.dumps(body)
-        anthropic = wire is WIRES["messages"]
-        if len(payload) < CACHEABLE_BYTES or not (anthropic or self._pays_for_writes):
+        if len(payload) < CACHEABLE_BYTES:
             return payload
-        if any(marker in payload for marker in OWN_MARKERS):
+        anthropic = wire is MESSAGES or (
+            wire is CHAT and body["model"].startswith(self._cache_control_models)
+        )
+        if not (anthropic or self._pays_for_writes) or any(marker in payload for marker in OWN_MARKERS):
             return payload
         if self._instructions_repeat(wire, body):
             wire.mark_instructions(

@@ -2,10 +2,11 @@
 
 import hashlib
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from llmbatch.jsonio import Json
+from llmbatch.jsonio import Json, loads
 from llmbatch.simulator.schemas import resolve
 
 LONG_TAIL = " and so on" * 78  # Makes an answer about 200 tokens long.
@@ -52,6 +53,15 @@ def _label(seed: int, long: bool) -> str:
     return f"simulated-{seed:012x}{LONG_TAIL if long else ''}"
 
 
+def _with_described_limits(schema: Json) -> Json:
+    """Like a real model, it heeds limits that a description ends in, such as {"minimum": 1}."""
+    last_line = str(schema.get("description", "")).rpartition("\n")[2]
+    if last_line.startswith('{"'):
+        with suppress(ValueError):
+            return schema | dict(loads(last_line))
+    return schema
+
+
 @dataclass(slots=True)
 class _Sketch:
     root: Json
@@ -73,6 +83,7 @@ class _Sketch:
             return self._inside(schema)._any_of(options)
         if "allOf" in schema:
             return self.value(self._merged(schema))
+        schema = _with_described_limits(schema)
         match schema.get("type") or ("object" if "properties" in schema else "string"):
             case list(kinds):
                 return self._inside(schema)._any_of([schema | {"type": kind} for kind in kinds])

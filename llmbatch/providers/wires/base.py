@@ -1,5 +1,6 @@
 """What all wire formats share. A method that takes a body changes its top level, never what is nested."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from typing import Any, ClassVar, Final, NamedTuple
 from llmbatch.errors import RowError
 from llmbatch.jsonio import Json
 from llmbatch.rows.attachments import Attachment
+
+ROLES = ("user", "system", "assistant", "developer", "tool")
+OTHER_ROLE = re.compile("[a-z_]+")  # some models have roles of their own
 
 
 class Status:
@@ -47,9 +51,8 @@ class Wire:
     path: ClassVar[str]
     content_field: ClassVar[str]
     parameters: ClassVar[frozenset[str]]
-    cap_fields: ClassVar[tuple[str, ...]] = ()
+    cap_fields: ClassVar[tuple[str, ...]] = ()  # what a row may call its output cap; the API's own name first
     default_cap: ClassVar[int] = 0
-    key_header: ClassVar[str] = "authorization"
     headers: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
@@ -65,6 +68,7 @@ class Conversation(Wire):
     """A format that takes turns and answers with text."""
 
     text_part: ClassVar[str] = "text"
+    markable_roles: ClassVar[tuple[str, ...]] = ("system", "developer", "user", "assistant")
     # With any of these, an answer means something else when it shares a reply.
     solitary: ClassVar[frozenset[str]]
 
@@ -76,6 +80,9 @@ class Conversation(Wire):
         for turn in given:
             if not (isinstance(turn, dict) and ("role" in turn or "type" in turn)):
                 raise RowError(f"each item of `{self.content_field}` must be an object with a `role`")
+            # A local server may drop a turn from "User" and answer what is left.
+            if (role := turn.get("role", "user")) not in ROLES and not OTHER_ROLE.fullmatch(str(role)):
+                raise RowError(f"{role!r:.40} is not a role such as user, assistant or system")
         body[self.content_field] = given
 
     def system(self, body: Json) -> Any:
@@ -119,15 +126,18 @@ class Conversation(Wire):
 
     def mark_instructions(self, body: Json, marker: Json) -> None:
         """Marks the end of what comes before the last turn, for the provider's prompt cache."""
-        *leading, last = body[self.content_field]
-        if leading and leading[-1].get("content") and leading[-1].get("role") != "assistant":
-            marked = leading[-1] | {"content": self._marked(leading[-1]["content"], marker)}
-            body[self.content_field] = [*leading[:-1], marked, last]
-        elif system := self.system(body):
+        turns = list(body[self.content_field])
+        for index, turn in reversed(list(enumerate(turns[:-1]))):
+            if turn.get("content") and turn.get("role") in self.markable_roles:
+                turns[index] = turn | {"content": self._marked(turn["content"], marker)}
+                body[self.content_field] = turns
+                return
+        if system := self.system(body):
             self.set_system(body, self._marked(system, marker))
 
     def instructions(self, body: Json) -> Any:
-        return body[self.content_field][:-1]
+        """All that comes before the last turn."""
+        return [*map(body.get, ("tools", "system", "instructions")), body[self.content_field][:-1]]
 
     @abstractmethod
     def attachment_part(self, attachment: Attachment) -> Json: ...

@@ -14,6 +14,9 @@ from llmbatch.providers.wires.base import (
 )
 from llmbatch.rows.attachments import Attachment
 
+# How OpenRouter, vLLM and DeepSeek say that they gave up in the middle of an answer.
+BROKEN_OFF = ("error", "abort", "aborted", "insufficient_system_resource")
+
 
 class Chat(Conversation):
     name = "chat"
@@ -44,9 +47,12 @@ class Chat(Conversation):
     def read(self, reply: Json) -> Completion:
         choices = reply["choices"]
         choice = choices[0]
-        message, finish = choice["message"], choice.get("finish_reason")
+        finish = choice.get("finish_reason")
+        # Gemini adds its reason ("content_filter: RECITATION"), and may leave the message out.
+        filtered = finish and finish.startswith("content_filter")
+        message = (choice.get("message") or {}) if filtered else choice["message"]
         text, refusal = message.get("content"), message.get("refusal")
-        if finish == "error" or choice.get("error"):
+        if finish in BROKEN_OFF or choice.get("error"):
             raise ValueError("the choice failed")
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part.get("type") == "text")
@@ -58,7 +64,7 @@ class Chat(Conversation):
         }
         if finish == "length":
             status: str = Status.TRUNCATED
-        elif refusal or finish == "content_filter" or (text is None and not extras):
+        elif refusal or filtered or (text is None and not extras):
             status = Status.REFUSED
         else:
             status = Status.OK

@@ -22,7 +22,8 @@ class Embeddings(Wire):
         body["input"] = given
 
     def read(self, reply: Json) -> Completion:
-        items = [(item["index"], _float32(item["embedding"])) for item in reply["data"]]
+        # Gemini leaves out an index of 0.
+        items = [(item.get("index") or 0, _float32(item["embedding"])) for item in reply["data"]]
         claims = Counter(index for index, _ in items)
         vectors = {index: vector for index, vector in items if claims[index] == 1 and vector}
         tokens = (reply.get("usage") or {}).get("prompt_tokens")

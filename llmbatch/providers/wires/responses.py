@@ -1,5 +1,7 @@
 """OpenAI Responses."""
 
+from typing import Any
+
 from llmbatch.jsonio import Json
 from llmbatch.providers.wires.base import (
     Completion,
@@ -19,15 +21,25 @@ class Responses(Conversation):
     path = "/responses"
     content_field = "input"
     text_part = "input_text"
-    cap_fields = ("max_output_tokens",)
+    markable_roles = ("system", "developer", "user")
+    cap_fields = ("max_output_tokens", "max_tokens", "max_completion_tokens")
     solitary = frozenset(
         "conversation include max_tool_calls previous_response_id text tool_choice tools top_logprobs".split()
     )
     parameters = solitary | frozenset(
-        """context_management instructions max_output_tokens model moderation parallel_tool_calls
-        prompt_cache_key prompt_cache_options prompt_cache_retention reasoning safety_identifier service_tier
-        store temperature top_p truncation user""".split()
+        """access_programs context_management instructions max_completion_tokens max_output_tokens max_tokens
+        model moderation parallel_tool_calls prompt_cache_key prompt_cache_options prompt_cache_retention
+        reasoning safety_identifier service_tier storage_routing store temperature top_p truncation user""".split()
     )
+
+    def system(self, body: Json) -> Any:
+        turn = super().system(body)
+        return body.get("instructions") if turn is None else turn
+
+    def set_system(self, body: Json, content: Any) -> None:
+        if super().system(body) is None:
+            body.pop("instructions", None)  # a turn takes its place, since only a turn can hold parts
+        super().set_system(body, content)
 
     def attachment_part(self, attachment: Attachment) -> Json:
         if not is_pdf(attachment):
@@ -44,13 +56,21 @@ class Responses(Conversation):
         state, items = reply.get("status", "completed"), reply["output"]
         if state not in ("completed", "incomplete"):
             raise ValueError(f"the response is {state}")
-        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        parts = [part for item in items if _is_answer(item) for part in item["content"]]
         texts = [part["text"] for part in parts if part["type"] == "output_text"]
         refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal") or None
         calls = [item for item in items if item["type"].endswith("_call")]
+        usage = _usage(reply.get("usage"), sum(call["type"] == "web_search_call" for call in calls))
         finish = (reply.get("incomplete_details") or {}).get("reason") or state
+        # Ollama calls a response completed even when the cap has cut it short.
+        if (
+            finish == "completed"
+            and usage
+            and 0 < tokens_in(reply, "max_output_tokens") <= usage.output_tokens
+        ):
+            finish = "max_output_tokens"
 
-        if state == "incomplete" and finish != "content_filter":
+        if finish not in ("completed", "content_filter"):
             status: str = Status.TRUNCATED
         elif refusal or finish == "content_filter" or not (texts or calls):
             status = Status.REFUSED
@@ -58,13 +78,18 @@ class Responses(Conversation):
             status = Status.OK
         logprobs = [entry for part in parts for entry in part.get("logprobs") or ()]
         extras = {name: kept for name, kept in (("tool_calls", calls), ("logprobs", logprobs)) if kept}
-        usage = _usage(reply.get("usage"), sum(call["type"] == "web_search_call" for call in calls))
         return Completion(status, "".join(texts) if texts else None, finish, usage, refusal, extras)
 
     def reply_with(self, reply: Json, text: str) -> Json:
-        message = next(item for item in reply["output"] if item["type"] == "message")
+        message = next(filter(_is_answer, reply["output"]))
         content = [{"type": "output_text", "text": text, "annotations": []}]
-        return reply | {"output": [message | {"content": content}], "text": None, "usage": None}
+        output = [message | {"status": "completed", "content": content}]
+        whole = {"status": "completed", "incomplete_details": None}
+        return reply | whole | {"output": output, "text": None, "usage": None}
+
+
+def _is_answer(item: Json) -> bool:
+    return bool(item["type"] == "message" and item.get("phase") != "commentary")
 
 
 def _usage(usage: Json | None, searches: int) -> Usage | None:
