@@ -1,5 +1,7 @@
 """Prompts made from a record's fields."""
 
+from contextlib import suppress
+
 from llmbatch.errors import RowError
 from llmbatch.jsonio import Json
 from llmbatch.rows.records import as_text, find_field, no_such_field
@@ -14,6 +16,9 @@ class Template:
         self._sandboxed = SandboxedTemplate(source)
         self._blanks = self._sandboxed.as_blanks()
         self.fields = self._sandboxed.fields
+        self.hollow: str | None = None  # The prompt of a row whose fields are all empty.
+        with suppress(RowError):
+            self.hollow = self.render(dict.fromkeys(self.fields, ""))
 
     def render(self, fields: Json) -> str:
         if self._blanks is None:

@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmbatch.errors import UsageError
-from llmbatch.rows import readers
 from llmbatch.rows.readers import array, cells, open_input, textfile
 from llmbatch.rows.records import Fault, Record, parse_fields
 
@@ -295,9 +294,3 @@ def test_parquet_values_become_json(tmp_path):
         ["a", "2024-05-01", "1970-01-01T00:00:01", "1.10", 0.1, ["x"]],
         [None] * 6,
     ]
-
-
-def test_parquet_without_pyarrow_says_what_to_install(read, monkeypatch):
-    monkeypatch.setattr(readers, "find_spec", lambda _: None)
-    with pytest.raises(UsageError, match="pip install pyarrow"):
-        read("in.parquet", "")

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 from llmbatch.errors import UsageError
+from llmbatch.extras import needing_extra
 from llmbatch.rows.readers.array import read_json
 from llmbatch.rows.readers.cells import Dialect
 from llmbatch.rows.readers.formats import detect_format, refuse_foreign
@@ -72,9 +72,8 @@ def _open_table(file: TextFile, delimiter: str | None, usual: str, wanted: Colle
 
 
 def _open_parquet(path: Path, wanted: Collection[str]) -> Source:
-    if not find_spec("pyarrow"):
-        raise UsageError("Reading Parquet needs pyarrow: pip install pyarrow")
-    from llmbatch.rows.readers.parquet import parquet_columns, read_parquet
+    with needing_extra("parquet", "Reading Parquet"):
+        from llmbatch.rows.readers.parquet import parquet_columns, read_parquet
 
     columns = distinct_names(parquet_columns(path), wanted)
     return Source(read_parquet(path, columns), True, columns)

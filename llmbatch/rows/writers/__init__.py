@@ -1,11 +1,13 @@
 """Results as files. A writer takes results as JSON lines, in order."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from llmbatch.errors import UsageError
+from llmbatch.extras import needing_extra
 from llmbatch.rows.records import MAX_RECORD_BYTES
 from llmbatch.rows.writers.columns import Columns
 from llmbatch.rows.writers.lines import BatchOutputWriter, JsonLinesWriter, is_result_line
@@ -35,8 +37,9 @@ def output_format(path: Path | None, named: str | None) -> str:
     if advice := _MISLEADING_SUFFIXES.get(suffix):
         raise UsageError(f"llmbatch does not write {suffix} files. {advice}.")
     format = named or _BY_SUFFIX.get(suffix, "jsonl")
-    if format == "parquet" and not find_spec("pyarrow"):
-        raise UsageError("Writing Parquet needs pyarrow: pip install pyarrow")
+    if format == "parquet":
+        with needing_extra("parquet", "Writing Parquet"):
+            import_module("pyarrow")  # Now, before anything is bought.
     return format
 
 
