@@ -41,6 +41,7 @@ def classified(server: Server) -> Iterator[None]:
     except openai.APIStatusError as error:
         failure = classify(error.status_code, error.response.headers.get, error.response.content)
         raise CallFailed(redacted(failure, server.redactor())) from None
-    except (openai.APIError, httpx2.HTTPError, ValueError) as error:
+    # The SDK checks no reply, so one of the wrong shape shows only when it is used.
+    except (openai.APIError, httpx2.HTTPError, ValueError, AttributeError, TypeError) as error:
         failure = Failure(Kind.TRANSIENT, Code.DISCONNECTED, f"No usable reply: {error.__cause__ or error!r}")
         raise CallFailed(redacted(failure, server.redactor())) from None

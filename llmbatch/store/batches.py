@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from llmbatch.store.jobs import Job
 from llmbatch.store.state import State
 
 PAGE = 200
+
+# Only from `ordered` on can the provider have a batch. Once `collected`, only its files are left to delete.
+Stage = Literal["drafted", "ordered", "collected"]
 
 
 @dataclass
@@ -19,8 +23,7 @@ class Batch:
     model: str
     schema: str | None
     created_at: float
-    # Only from `ordered` on can the provider have it. Once `collected`, only its files are left to delete.
-    state: Literal["drafted", "ordered", "collected"] = "drafted"
+    state: Stage = "drafted"
     tokens: int = 0
     queue_room: float | None = None  # the tokens that the model's queue was thought to take
     input_file: str | None = None
@@ -58,7 +61,18 @@ def save(state: State, batch: Batch) -> None:
     state.db.execute("PRAGMA synchronous = NORMAL")
 
 
+def request_file(state: State, batch: Batch) -> Path:
+    return state.subfolder("work") / f"{batch.token}.requests"
+
+
+def result_files(state: State, batch: Batch) -> list[Path]:
+    """For its output file and its error file."""
+    return [state.subfolder("work") / f"{batch.token}.results-{number}" for number in (1, 2)]
+
+
 def delete(state: State, batch: Batch) -> None:
+    for path in (request_file(state, batch), *result_files(state, batch)):
+        path.unlink(missing_ok=True)
     with state.transaction() as db:
         db.execute("DELETE FROM batch_calls WHERE batch = ?", (batch.id,))
         db.execute("DELETE FROM batches WHERE id = ?", (batch.id,))
@@ -67,6 +81,10 @@ def delete(state: State, batch: Batch) -> None:
 def save_calls(state: State, calls: Sequence[BatchCall]) -> None:
     with state.transaction() as db:
         db.executemany("INSERT OR REPLACE INTO batch_calls VALUES (?, ?, ?, ?, ?)", calls)
+
+
+def has_calls(state: State, batch: Batch) -> bool:
+    return state.db.execute("SELECT 1 FROM batch_calls WHERE batch = ?", (batch.id,)).fetchone() is not None
 
 
 def call(state: State, batch: Batch, line: int) -> BatchCall | None:

@@ -1,6 +1,7 @@
 """Takes a batch's calls off the worklist's hands, and settles them when they come back."""
 
-from collections.abc import Callable, Iterable, Iterator
+import asyncio
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from llmbatch import jsonio
@@ -9,12 +10,13 @@ from llmbatch.engine.forms import Form
 from llmbatch.engine.pipeline import Pipeline
 from llmbatch.engine.recovery import stop_for
 from llmbatch.engine.work import Row
-from llmbatch.providers.failures import Failure, Kind
+from llmbatch.providers.failures import Code, Failure, Kind
 from llmbatch.providers.wires import Completion
 from llmbatch.store import batches
 from llmbatch.store.batches import Batch, BatchCall
 
 ROWS_A_COMMIT = 500
+OLD_CAP = b'"max_tokens":'  # stands for a request that is not kept, when a refusal may be of this name
 
 
 class Collector:
@@ -22,13 +24,17 @@ class Collector:
         self._pipeline = pipeline
         self._settlement = pipeline.settlement
 
-    def attach(self, batch: Batch) -> None:
-        """Finds the rows of an earlier process's batch in today's input, by key, and keeps them from being sent."""
-        pipeline = self._pipeline
+    def attach(self, batch: Batch) -> int:
+        """Finds the rows of an earlier process's batch in today's input, by key, and keeps them from being sent.
+
+        Returns how many it found.
+        """
+        pipeline, found = self._pipeline, 0
         for page in batches.pages_of_calls(pipeline.state, batch):
             for call in page:
                 pipeline.budgets.reserve(call.tenant, call.reserved_usd)
-            self._rewrite(batch, page, self._found_again)
+            found += self._rewrite(batch, page, self._found_again)
+        return found
 
     def detach(self, batch: Batch) -> None:
         """Frees a batch's rows to be sent again, while whatever it still answers will be stored."""
@@ -41,30 +47,24 @@ class Collector:
             self._rewrite(batch, page, freed)
             self._settlement.commit()
 
-    def settle(
-        self, batch: Batch, outcomes: Iterable[tuple[int, Completion | Failure | None]]
-    ) -> Iterator[None]:
-        """Yields after each commit. A line that has been settled before is passed over."""
-        pipeline = self._pipeline
-        form = pipeline.form
+    async def settle(self, batch: Batch, outcomes: Iterable[tuple[int, Completion | Failure]]) -> int:
+        """Returns how many rows it settled. A line that has been settled before is passed over."""
+        pipeline, form = self._pipeline, self._pipeline.form
         if batch.schema != (form.text if form else None):
             form = Form(jsonio.loads(batch.schema)) if batch.schema else None
         uncommitted: set[int] = set()
-        rows = 0
+        rows = committed = 0
         for line, outcome in outcomes:
-            if (
-                outcome is None
-                or line in uncommitted
-                or not (call := batches.call(pipeline.state, batch, line))
-            ):
+            if line in uncommitted or not (call := batches.call(pipeline.state, batch, line)):
                 continue
             uncommitted.add(line)
             rows += self._settle(batch, call, outcome, form)
-            if rows >= ROWS_A_COMMIT:
+            if rows - committed >= ROWS_A_COMMIT:
                 self._settlement.commit()
-                uncommitted, rows = set(), 0
-                yield
+                uncommitted, committed = set(), rows
+                await asyncio.sleep(0)
         self._settlement.commit()
+        return rows
 
     def release(self, batch: Batch, *, as_miss: bool) -> None:
         """Sends the calls that are still in the batch back to the queue."""
@@ -82,27 +82,23 @@ class Collector:
     def _settle(self, batch: Batch, call: BatchCall, outcome: Completion | Failure, form: Form | None) -> int:
         pipeline, settlement, rows = self._pipeline, self._settlement, rows_of(batch, call)
         member = pipeline.routes.members(batch.model)[0]
-        heading = (
-            None,
-            batch.job,
-            pipeline.clock(),
-            batch.server,
-            member.model,
-            call.tenant,
-            "batch",
-            len(rows),
-        )
+        job, now = batch.job, pipeline.clock()
+        heading = (None, job, now, batch.server, member.model, call.tenant, "batch", len(rows))
         if isinstance(outcome, Completion):
             self._done(
                 call, settlement.answered(heading, rows, outcome, member, form, None, call.reserved_usd)
             )
             return len(rows)
         self._done(call, settlement.failed(heading, outcome, None, call.reserved_usd))
-        if outcome.kind is Kind.JOB and not pipeline.settings.keep_going:
+        hopeless = outcome.kind in (Kind.ROW, Kind.JOB) and not member.dialect.learn_cap_field(
+            outcome, OLD_CAP
+        )
+        skipped = outcome.code == Code.UNKNOWN_MODEL and pipeline.settings.keep_going
+        if outcome.kind is Kind.JOB and not skipped:
             pipeline.halt.stop(stop_for(member, outcome))
             for row in rows:
                 settlement.put_back(row)
-        elif outcome.kind in (Kind.ROW, Kind.JOB) or rows[0].misses + 1 >= pipeline.settings.max_attempts:
+        elif hopeless or rows[0].misses + 1 >= pipeline.settings.max_attempts:
             settlement.give_up(rows, outcome)
         else:
             pipeline.progress.retries += 1
@@ -120,6 +116,10 @@ class Collector:
                 return replace(row, number=number, lane=lane, rank=rank)
         return replace(row, number=0)
 
-    def _rewrite(self, batch: Batch, calls: list[BatchCall], change: Callable[[Row], Row]) -> None:
-        changed = [call._replace(rows=receipt(list(map(change, rows_of(batch, call))))) for call in calls]
-        batches.save_calls(self._pipeline.state, changed)
+    def _rewrite(self, batch: Batch, calls: list[BatchCall], change: Callable[[Row], Row]) -> int:
+        """Returns how many of the rows now stand for a row of the input."""
+        changed = {call: list(map(change, rows_of(batch, call))) for call in calls}
+        batches.save_calls(
+            self._pipeline.state, [call._replace(rows=receipt(rows)) for call, rows in changed.items()]
+        )
+        return sum(bool(row.number) for rows in changed.values() for row in rows)

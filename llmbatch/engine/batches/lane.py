@@ -2,254 +2,145 @@
 
 import asyncio
 import math
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
 
-from llmbatch.engine.batches.collecting import Collector
-from llmbatch.engine.batches.drafting import Drafter, local_file
+from llmbatch.engine.batches.drafting import Drafter
+from llmbatch.engine.batches.following import Follower
 from llmbatch.engine.batches.hurry import Hurry
-from llmbatch.engine.batches.orders import PASSING, Orders
+from llmbatch.engine.batches.patience import Patience, nap
 from llmbatch.engine.dispatcher import Dispatcher
 from llmbatch.engine.halt import Stop
 from llmbatch.engine.pipeline import Pipeline
 from llmbatch.engine.recovery import stop_for
-from llmbatch.providers.batch_api import ENDED, BatchApi, Remote, is_queue_full, stated_queue_limit
-from llmbatch.providers.failures import Code, Failure, Kind
+from llmbatch.providers.batch_api import BatchApi
+from llmbatch.providers.failures import Code, Failure
 from llmbatch.providers.sdk import CallFailed
-from llmbatch.providers.wires import WIRES
-from llmbatch.store import batches
-from llmbatch.store.batches import Batch
 
 FIRST_POLL, LONGEST_POLL = 0.25, 60.0
 MOST_VALIDATING = 8  # a full queue shows only after validation, so more would be uploaded in vain
+UNREACHED_SECONDS = 5.0  # a server that has never replied is more likely a wrong address than an outage
 CANCELLED = Stop("cancelled", "The job's batches were cancelled. What they had finished is kept.")
-
-
-@dataclass(eq=False)
-class Pending:
-    batch: Batch
-    remote: Remote
-    cancelled_here: bool = False
+SUBMITTED = Stop("submitted", "The job is with the provider, for up to 24 hours.")
 
 
 class BatchLane:
     def __init__(self, pipeline: Pipeline) -> None:
         """Must come before the scheduler hears of any row: it withdraws those that are in batches already."""
-        self._pipeline, self._halt = pipeline, pipeline.halt
-        self._api = BatchApi(pipeline.pool.first)
-        self._orders = Orders(pipeline, self._api)
-        self._drafter, self._collector, self._hurry = Drafter(pipeline), Collector(pipeline), Hurry(pipeline)
-        self._pending: list[Pending] = []
-        self._leaving = pipeline.settings.mode != "batch"  # no new batch is made
-        self._cancelled = pipeline.halt.cancel_batches
-        self._setbacks = 0  # orders in a row that came to nothing
-        self._inherited = batches.of_job(pipeline.state, pipeline.job_number)
-        for batch in self._inherited:
-            self._collector.attach(batch)
-            if batch.queue_room:
-                self._drafter.queue_room[batch.model] = batch.queue_room
+        self._pipeline, self._halt, self._note = pipeline, pipeline.halt, pipeline.listener.noted
+        self._api = BatchApi(pipeline.pool.first, pipeline.settings.timeout)
+        self._follower = Follower(pipeline, self._api)
+        self._drafter, self._hurry = Drafter(pipeline, self._follower.room), Hurry(pipeline)
+        self._ordering = Patience(pipeline)
+        self._abandon_at = math.inf  # set when batches are cancelled for the deadline
 
     async def run(self) -> None:
         """Returns when only online work is left, or with the job halted."""
+        pipeline, follower = self._pipeline, self._follower
         try:
-            for batch in self._inherited:
-                await self._take_up(batch)
-            if not (self._pending or self._leaving) and self._hurry.wants_limits(self._pipeline.clock()):
-                await Dispatcher(self._pipeline).run(most_calls=1)  # its reply announces them
-            await self._tend()
+            if self._takes_orders and not follower.pending and self._hurry.wants_limits():
+                await Dispatcher(pipeline).run(most_calls=1)  # its reply announces them
+            await self._unless_abandoned(self._tend())
+            pipeline.progress.activity = ""
+            if follower.pending and not self._halt.reason:
+                await self._overtake()
         except CallFailed as failed:
-            self._stop(failed.failure)
+            self._halt.stop(self._stop_for(failed.failure))
         finally:
-            self._pipeline.progress.activity = ""
-            await self._api.close()
-        if self._pending and self._halt.reason:
-            self._pipeline.listener.noted(
-                "Its batches go on at the provider: `resume` collects them, `cancel` ends them."
-            )
+            pipeline.progress.activity = ""
+            await self._api.aclose()
+        if any(pending.batch.state != "drafted" for pending in follower.pending):
+            self._note("The job has batches at the provider: `resume` collects them, `cancel` ends them.")
+
+    @property
+    def _is_late(self) -> bool:
+        return self._abandon_at < math.inf
+
+    @property
+    def _is_cancelled(self) -> bool:
+        return self._halt.cancel_batches or self._follower.cancelled_elsewhere
+
+    @property
+    def _takes_orders(self) -> bool:
+        return self._pipeline.settings.mode == "batch" and not (self._is_late or self._is_cancelled)
 
     async def _tend(self) -> None:
-        pipeline, pause = self._pipeline, FIRST_POLL
+        pipeline, follower, pause = self._pipeline, self._follower, FIRST_POLL
+        began = pipeline.clock()
         while not self._halt.reason:
-            now = pipeline.clock()
-            if self._halt.cancel_batches or now >= self._hurry.cancel_at(self._finished):
-                await self._cancel()
-            for pending in [pending for pending in self._pending if pending.remote.status in ENDED]:
-                await self._collect(pending)
-            held_back = self._validating >= MOST_VALIDATING
-            if not (self._leaving or self._cancelled or held_back):
-                held_back = await self._submit()
-            if not self._pending and self._is_over():
+            await follower.follow(cancel=self._is_late or self._halt.cancel_batches)
+            if pipeline.clock() >= self._cancel_at():
+                self._note("The deadline is near, so the rest goes online.")
+                self._abandon_at = pipeline.clock() + self._hurry.cancel_seconds
+                continue
+            caught_up = await self._order()
+            if (caught_up and self._is_over()) or pipeline.clock() >= self._abandon_at:
                 return
-            if self._pending and now >= self._hurry.go_online_at(self._finished) and not self._cancelled:
-                self._abandon()
-                return
-            if pipeline.settings.no_wait and self._pending and not held_back:
-                self._halt.stop(Stop("submitted", "The job is with the provider, for up to 24 hours."))
-                return
-            pipeline.progress.activity = (
-                f"{len(self._pending)} batches at the provider, {self._finished:,} requests done"
-            )
-            turn = self._hurry.go_online_at if self._leaving else self._hurry.cancel_at
-            await self._orders.nap(min(pause, max(turn(self._finished) - pipeline.clock(), FIRST_POLL)))
+            if (unreached := self._api.unreached) and pipeline.clock() - began >= UNREACHED_SECONDS:
+                raise unreached
+            pipeline.progress.activity = _activity(len(follower.pending), follower.finished)
+            await nap(pipeline, min(pause, min(self._cancel_at(), self._abandon_at) - pipeline.clock()))
             pause = min(pause * 1.25, LONGEST_POLL)
-            for pending in self._pending:
-                pending.remote = await self._look(pending.remote.id)
-                self._cancelled |= (
-                    pending.remote.status in ("cancelling", "cancelled") and not self._is_late()
-                )
 
-    @property
-    def _finished(self) -> int:
-        return sum(pending.remote.finished for pending in self._pending)
+    def _cancel_at(self) -> float:
+        if self._is_late or self._is_cancelled or not self._pipeline.progress.waiting:
+            return math.inf
+        return self._hurry.cancel_at(self._follower.finished)
 
-    @property
-    def _validating(self) -> int:
-        return sum(pending.remote.status == "validating" for pending in self._pending)
-
-    def _is_late(self) -> bool:
-        return any(pending.cancelled_here for pending in self._pending)
-
-    def _is_over(self) -> bool:
-        if self._cancelled:
-            self._halt.stop(CANCELLED)
-        elif self._drafter.out_of_budget and not self._leaving and not self._setbacks:
-            self._halt.stop(self._pipeline.budgets.job_stop())
-        return bool(self._halt.reason) or self._leaving or self._pipeline.scheduler.is_drained
-
-    async def _take_up(self, batch: Batch) -> None:
-        server = self._pipeline.pool.first.name
-        if batch.server != server and not self._pipeline.settings.force:
-            message = f"The job has a batch at {batch.server}, not at {server}. Collect it there first."
-            raise CallFailed(Failure(Kind.JOB, "elsewhere", message))
-        try:
-            remote = await (self._look(batch.remote_id) if batch.remote_id else self._orders.trace(batch))
-        except CallFailed as failed:
-            if failed.failure.http_status != 404:
-                raise
-            if not (self._pipeline.settings.force or self._pipeline.settings.simulate):
-                message = f"The provider does not know batch {batch.remote_id}. Use the key that made it, or"
-                raise CallFailed(
-                    Failure(Kind.JOB, "lost_batch", f"{message} add --force to buy it again.")
-                ) from None
-            remote = None
-        await self._follow(batch, remote)
-
-    async def _follow(self, batch: Batch, remote: Remote | None) -> None:
-        if remote:
-            self._pending.append(Pending(batch, remote))
-        else:
-            self._collector.release(batch, as_miss=False)
-            await self._orders.close(batch, None)
-
-    async def _look(self, remote_id: str) -> Remote:
-        return await self._orders.insist(lambda: self._api.retrieve(remote_id))
-
-    async def _submit(self) -> bool:
-        """Returns whether it left rows that could go as soon as the provider has caught up."""
-        enqueued: Counter[str] = Counter()
-        for pending in self._pending:
-            enqueued[pending.batch.model] += pending.batch.tokens
-        blocked: set[str] = set()
-        held_back = False
-        for draft in self._drafter.drafts(enqueued, blocked):
-            if draft and not self._halt.reason:
-                held_back |= not await self._place(draft.batch) or self._validating >= MOST_VALIDATING
-                if held_back:
-                    blocked.update(self._pipeline.survey.models)
-            await asyncio.sleep(0)
-        return held_back
-
-    async def _place(self, batch: Batch) -> bool:
-        try:
-            await self._follow(batch, await self._orders.place(batch))
-        except CallFailed as failed:
-            failure, full = failed.failure, is_queue_full(failed.failure)
-            if batch.state == "drafted":
-                raise
-            await self._follow(batch, remote := await self._orders.trace(batch))
-            if remote:
-                return True
-            self._setbacks += 1
-            if full:
-                self._shrink(batch, failure)
-            elif failure.kind not in PASSING or self._setbacks >= self._pipeline.settings.max_attempts:
-                raise
-            await self._orders.nap(failure.retry_after or 0)
-            return False
-        self._setbacks = 0
+    async def _order(self) -> bool:
+        """Returns whether every row has gone that can go before a batch ends."""
+        follower = self._follower
+        while self._takes_orders and not self._halt.reason:
+            if (
+                not (self._ordering.may_try and follower.is_up_to_date)
+                or follower.validating >= MOST_VALIDATING
+            ):
+                return False
+            if not (drafts := await self._drafter.fill(follower.enqueued())):
+                break
+            with self._ordering.bearing():
+                await follower.order(drafts)
         return True
 
-    async def _cancel(self) -> None:
-        if not (self._leaving or self._cancelled):
-            self._pipeline.listener.noted("The deadline is near, so the rest goes online.")
-        self._leaving = True
-        for pending in self._pending:
-            if not pending.cancelled_here and pending.remote.status not in (*ENDED, "cancelling"):
-                try:
-                    await self._api.cancel(pending.remote.id)
-                except CallFailed as failed:  # it may just have ended; if not, the next round asks again
-                    if failed.failure.kind is Kind.JOB:
-                        raise
-                    continue
-            pending.cancelled_here = True
+    def _is_over(self) -> bool:
+        pipeline = self._pipeline
+        if self._follower.pending:
+            if pipeline.settings.no_wait and self._takes_orders:
+                self._halt.stop(SUBMITTED)
+            return bool(self._halt.reason)
+        if self._is_cancelled:
+            self._halt.stop(CANCELLED)
+        elif self._takes_orders and self._drafter.out_of_budget:
+            self._halt.stop(pipeline.budgets.job_stop())
+        return bool(self._halt.reason) or not self._takes_orders or pipeline.scheduler.is_drained
 
-    def _abandon(self) -> None:
-        self._pipeline.listener.noted(
-            "The provider is slow to cancel, so those rows go online too. A later `resume` enters what it billed."
-        )
-        for pending in self._pending:
-            self._collector.detach(pending.batch)
+    async def _overtake(self) -> None:
+        """Does online what the batches would not give back in time, then enters what they billed."""
+        self._note("The provider is slow to cancel, so the rows in its batches go online too.")
+        self._follower.abandon()
+        await Dispatcher(self._pipeline).run()
+        with suppress(CallFailed):
+            await self._unless_abandoned(self._follower.follow(cancel=True))
 
-    async def _collect(self, pending: Pending) -> None:
-        batch, remote = pending.batch, pending.remote
-        if batch.state != "collected":
-            path = local_file(self._pipeline, batch)
-            for file in remote.files:
-                await self._orders.insist(lambda: self._api.download(file, path))  # noqa: B023 - awaited at once
-                for _ in self._collector.settle(
-                    batch, self._api.outcomes(path, WIRES[batch.endpoint], batch.token)
-                ):
-                    await asyncio.sleep(0)
-            blameless = self._refused(pending) if remote.status == "failed" else remote.status == "cancelled"
-            self._collector.release(
-                batch, as_miss=not (blameless or (remote.status == "expired" and remote.finished))
-            )
-        if remote.status == "completed" and batch.model in self._drafter.queue_room:
-            self._drafter.queue_room[batch.model] *= (
-                1.02  # someone else may have filled the queue for a while
-            )
-        self._pending.remove(pending)
-        await self._orders.close(batch, remote)
+    async def _unless_abandoned(self, work: Coroutine[Any, Any, None]) -> None:
+        """A time limit does not wait for a transfer. Cutting one short is as safe as a crash."""
+        task = asyncio.create_task(work)
+        while not (task.done() or self._halt.abandon):
+            await asyncio.wait([task], timeout=0.1)
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
 
-    def _refused(self, pending: Pending) -> bool:
-        """Deals with the faults of a failed batch. Returns whether they explain it."""
-        batch, faults = pending.batch, pending.remote.faults
-        if full := next((failure for _, failure in faults if is_queue_full(failure)), None):
-            self._shrink(batch, full)
-        elif by_line := [(line, failure) for line, failure in faults if line]:
-            list(self._collector.settle(batch, by_line))
-        elif faults:
-            self._stop(faults[0][1])
-        return bool(faults)
-
-    def _shrink(self, batch: Batch, failure: Failure) -> None:
-        """The queue was too full for this batch: plan for less, and fail a call that no queue could take."""
-        room, limit = self._drafter.queue_room, stated_queue_limit(failure) or math.inf
-        if batch.tokens > limit and not batches.call(self._pipeline.state, batch, 2):
-            list(self._collector.settle(batch, [(1, Failure(Kind.ROW, Code.TOO_LARGE, failure.message))]))
-        others = sum(
-            p.batch.tokens for p in self._pending if p.batch.model == batch.model and p.batch is not batch
-        )
-        tried = min(batch.queue_room or math.inf, batch.tokens + others)
-        # Far below a stated limit, the cause is someone else's batches, and waiting is the cure.
-        least = limit / 4 if limit < math.inf else 0
-        room[batch.model] = min(room.get(batch.model, math.inf), 0.95 * limit, max(0.75 * tried, least))
-
-    def _stop(self, failure: Failure) -> None:
-        member = self._pipeline.routes.members(next(iter(self._pipeline.survey.models), ""))[0]
+    def _stop_for(self, failure: Failure) -> Stop:
+        pipeline = self._pipeline
         if failure.code in (Code.BAD_KEY, Code.NO_CREDIT):
-            self._halt.stop(stop_for(member, failure))
-        else:
-            self._halt.stop(
-                Stop(str(failure.code), f"The Batch API at {member.place.server.name}: {failure.message}")
-            )
+            return stop_for(pipeline.routes.members(next(iter(pipeline.survey.models), ""))[0], failure)
+        server = pipeline.pool.first.name
+        if failure.http_status in (404, 405):
+            return Stop("no_batch_api", f"{server} has no Batch API: {failure.message}", "--mode online")
+        return Stop(str(failure.code), f"The Batch API at {server}: {failure.message}")
+
+
+def _activity(batches: int, finished: int) -> str:
+    return f"{batches:,} batch{'' if batches == 1 else 'es'} at the provider, {finished:,} answered there"

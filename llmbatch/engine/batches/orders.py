@@ -1,112 +1,106 @@
-"""One batch's life at the provider. Every step is recorded first, and can be taken again after a crash."""
+"""One batch's dealings with the provider. Each step is recorded first, and can be taken again after a crash."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from llmbatch.engine.batches.drafting import local_file
+from llmbatch.engine.batches.patience import PASSING, nap
 from llmbatch.engine.pipeline import Pipeline
-from llmbatch.limits.backoff import backoff
 from llmbatch.providers.batch_api import BatchApi, Remote
-from llmbatch.providers.failures import Kind
+from llmbatch.providers.failures import Code, Failure, Kind
 from llmbatch.providers.sdk import CallFailed
 from llmbatch.providers.wires import WIRES
 from llmbatch.store import batches
 from llmbatch.store.batches import Batch
 
-T = TypeVar("T")
-
 GRACE_SECONDS = 2.0  # for an order that is still on its way to the provider
-TRIES_UNPROVEN = 6  # at a server that has yet to answer anything
-PASSING = (Kind.TRANSIENT, Kind.THROTTLED)
+NOT_RESULTS = "The download of {} holds none of the batch's results. --force buys its rows again."
+REFUSALS = (400, 401, 402, 403, 404, 405, 422, 429)  # after any other failure, the order may have been taken
 
 
 class Orders:
+    """Each method makes one try, and raises CallFailed."""
+
     def __init__(self, pipeline: Pipeline, api: BatchApi) -> None:
         self._pipeline = pipeline
+        self._state = pipeline.state
         self._api = api
-        self._has_answered = False
 
-    async def place(self, batch: Batch) -> Remote:
-        """Raises CallFailed. The batch may exist all the same: `trace` tells."""
-        api, state, path = self._api, self._pipeline.state, local_file(self._pipeline, batch)
-        uploads = 0
-
-        async def upload() -> str:
-            nonlocal uploads
-            if (uploads := uploads + 1) > 1:
-                await self._delete_uploads(batch)
-            return await api.upload(path, batch.token)
-
-        batch.input_file, batch.state = await self.insist(upload), "ordered"
-        batches.save(state, batch)
+    async def place(self, batch: Batch) -> Remote | None:
+        """None: the job was stopped first. After a failure the batch may exist all the same: `trace` tells."""
+        path = batches.request_file(self._state, batch)
+        batch.input_file = await self._api.upload(path, batch.token)
+        if self._pipeline.halt.reason:
+            return None
+        self._record(batch, "ordered")
         path.unlink()
-        return self._recorded(batch, await api.create(batch.input_file, WIRES[batch.endpoint], batch.token))
+        try:
+            remote = await self._api.create(batch.input_file, WIRES[batch.endpoint], batch.token)
+        except CallFailed as failed:
+            if failed.failure.http_status in REFUSALS:
+                self._record(batch, "drafted")
+            raise
+        return self._found(batch, remote)
 
     async def trace(self, batch: Batch) -> Remote | None:
-        """Finds out whether an order with no recorded reply arrived. If it has not, it never will."""
+        """The batch as it stands at the provider. None: it is not there, and never will be."""
         if batch.state == "drafted":
-            await self.insist(lambda: self._delete_uploads(batch))
             return None
         if not (remote := await self._find(batch)):
-            await self.nap(GRACE_SECONDS)
-            if not (remote := await self._find(batch)):
-                await self.insist(lambda: self._delete_uploads(batch))  # without its file, a late order fails
-                remote = await self._find(batch)
-        return remote and self._recorded(batch, remote)
+            await nap(self._pipeline, GRACE_SECONDS)
+            await self._delete_uploads(batch)  # without its file, an order that is later still must fail
+            remote = await self._find(batch)
+        return remote and self._found(batch, remote)
+
+    async def download(self, batch: Batch, remote: Remote) -> list[Path]:
+        paths = batches.result_files(self._state, batch)[: len(remote.files)]
+        for file, path in zip(remote.files, paths, strict=True):
+            await self._api.download(file, path)
+            # Taking a gateway's page for the results would delete them and buy them again.
+            if not (_mentions(path, batch.token) or self._pipeline.settings.force):
+                raise CallFailed(Failure(Kind.TRANSIENT, Code.BAD_REPLY, NOT_RESULTS.format(file)))
+        return paths
 
     async def close(self, batch: Batch, remote: Remote | None) -> None:
         """Deletes what the batch left at the provider and here. Its results must have been stored."""
         if remote:
-            batch.state = "collected"
-            batches.save(self._pipeline.state, batch)
-            for file in filter(None, (*remote.files, batch.input_file)):
-                try:
-                    await self.insist(lambda: self._api.delete(file))  # noqa: B023 - awaited at once
-                except CallFailed as failed:
-                    if failed.failure.kind in PASSING:
-                        raise
-                    self._pipeline.listener.noted(f"Could not delete {file}: {failed}")
-        local_file(self._pipeline, batch).unlink(missing_ok=True)
-        batches.delete(self._pipeline.state, batch)
+            self._record(batch, "collected")
+            for file in remote.files:
+                with self._tidying():
+                    await self._api.delete(file)
+        with self._tidying():
+            await self._delete_uploads(batch)
+        batches.delete(self._state, batch)
 
-    async def insist(self, step: Callable[[], Awaitable[T]]) -> T:
-        """Repeats a step that is safe to repeat, for as long as an outage is borne."""
-        pipeline, failures = self._pipeline, 0
-        began = pipeline.clock()
-        while True:
-            try:
-                outcome = await step()
-            except CallFailed as failed:
-                failures += 1
-                spent = failures >= TRIES_UNPROVEN and not self._has_answered
-                spent |= pipeline.clock() - began >= pipeline.settings.max_outage
-                if failed.failure.kind not in PASSING or spent or pipeline.halt.reason:
-                    raise
-                await self.nap(backoff(failures, failed.failure.retry_after))
-            else:
-                self._has_answered = True
-                return outcome
-
-    async def nap(self, seconds: float) -> None:
-        pipeline = self._pipeline
-        until = pipeline.clock() + seconds
-        while not pipeline.halt.reason and (left := until - pipeline.clock()) > 0:
-            await doze(left)
+    @contextmanager
+    def _tidying(self) -> Iterator[None]:
+        """A key that may not delete files is no reason to hold a job up."""
+        try:
+            yield
+        except CallFailed as failed:
+            if failed.failure.kind in PASSING:
+                raise
+            if failed.failure.http_status not in (401, 404):  # then nothing could be uploaded either
+                self._pipeline.listener.noted(f"A file could not be deleted at the provider: {failed}")
 
     async def _find(self, batch: Batch) -> Remote | None:
-        return await self.insist(lambda: self._api.find(batch.token, batch.created_at))
+        return await self._api.look_up(batch.remote_id, batch.token, batch.created_at)
 
     async def _delete_uploads(self, batch: Batch) -> None:
         for file in [batch.input_file] if batch.input_file else await self._api.uploads(batch.token):
             await self._api.delete(file)
 
-    def _recorded(self, batch: Batch, remote: Remote) -> Remote:
-        batch.remote_id = remote.id
-        batches.save(self._pipeline.state, batch)
+    def _found(self, batch: Batch, remote: Remote) -> Remote:
+        if not batch.remote_id:
+            batch.remote_id = remote.id
+            self._record(batch, "ordered")
         return remote
 
+    def _record(self, batch: Batch, stage: batches.Stage) -> None:
+        batch.state = stage
+        batches.save(self._state, batch)
 
-async def doze(seconds: float) -> None:
-    """Sleeps for a while of it, so that a stop is noticed soon."""
-    await asyncio.sleep(min(seconds, 0.1))
+
+def _mentions(path: Path, token: str) -> bool:
+    with path.open("rb") as file:
+        return any(token.encode() in line for line in file)
