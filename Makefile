@@ -4,7 +4,7 @@ LLMBATCH := $(BIN)/llmbatch
 DEMO := build/demo
 SENTIMENT := --system "Is this review positive, neutral or negative?" --max-tokens 20
 
-.PHONY: install test lint demo demo-local test-local test-cluster test-install bench
+.PHONY: install test lint docs demo demo-local test-local test-cluster test-install bench
 
 install: .venv/installed
 
@@ -20,6 +20,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/python scripts/settings_page.py > docs/settings.md
 
 # The same file twice: the first run rides out 429s and faults, and the second is free.
 demo: install

@@ -6,7 +6,7 @@ import os
 import platform
 import sys
 
-from benchmarks import limits, memory, speed
+from benchmarks import limits, memory, sharing, speed
 from benchmarks.arena import WrongError
 from benchmarks.scale import FULL, QUICK
 
@@ -21,6 +21,8 @@ BENCHMARKS = {
         memory.embeddings,
         memory.tenants,
         limits.pool,
+        sharing.redis,
+        sharing.ray,
         memory.batch,
         speed.small,
     )

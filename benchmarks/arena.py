@@ -66,6 +66,7 @@ class Arena:
             "OPENAI_API_KEY": "simulated-key",
             "LLMBATCH_MODEL": "gpt-4.1-mini",
             "LLMBATCH_MAX_TOKENS": str(MAX_TOKENS),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on any system
         }
         process = measure(command, self.folder, environment)
         if process.exit_code:
@@ -82,7 +83,7 @@ class Arena:
             flags += tuple(f"--{name}={limit:.0f}" for name, limit in limits.items() if limit)
         workload.write(self.folder)
         process = self.execute(*contestant.command, workload.file, *workload.flags, *flags)
-        lost, cost_usd = _check(self.folder / "out.jsonl", workload, contestant)
+        lost, cost_usd = check(self.folder / "out.jsonl", workload, contestant)
         servers = [_stats(url) for url in self.urls]
         outcome = Outcome(**vars(process), rows=workload.rows, lost=lost, cost_usd=cost_usd, servers=servers)
         if not contestant.is_peer and (lost or outcome.served("answered") != workload.rows):
@@ -126,7 +127,7 @@ def _median(outcomes: list[Outcome]) -> Outcome:
     )
 
 
-def _check(output: Path, workload: Prompts, contestant: Contestant) -> tuple[int, float]:
+def check(output: Path, workload: Prompts, contestant: Contestant) -> tuple[int, float]:
     """Returns the number of rows without an answer, and the cost that the results state."""
     answered, cost_usd = bytearray(workload.rows), 0.0
     with output.open("rb") as lines:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from llmbatch.settings import Settings
-from llmbatch.settings.fields import DECLARATIONS, flag
+from llmbatch.settings.fields import DECLARATIONS, explained, flag
 from llmbatch.settings.sources import as_typed
 
 Command = Callable[..., None]
@@ -39,7 +39,7 @@ def _parameter(name: str, grouped: bool) -> inspect.Parameter:
     option = typer.Option(
         *filter(None, (flag(name), declared.short)),
         metavar=declared.metavar or None,
-        help=declared.help + (f" Default: {default}." if default else ""),
+        help=explained(name),
         show_default=False,
         rich_help_panel=declared.panel if grouped else None,
     )

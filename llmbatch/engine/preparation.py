@@ -80,7 +80,7 @@ class Preparation:
                 if halt.reason:
                     raise Interrupted(halt.reason)
         self.intake.verdict(shown_as)
-        for doubt in source.doubts:
+        for doubt in (*source.doubts, *self.intake.doubts):
             listener.noted(doubt)
 
     def look_up(self) -> None:

@@ -170,3 +170,8 @@ DECLARATIONS: dict[str, Declaration] = {item.name: item.metadata["declaration"] 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def explained(name: str) -> str:
+    default = getattr(Settings, name)
+    return DECLARATIONS[name].help + (f" Default: {default}." if default else "")
