@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rich.cells import cell_len
@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from llmbatch.report import markdown
 from llmbatch.report.costs.sheet import Bars, Curve, Sheet, Table
 from llmbatch.report.markdown import one_line
-from llmbatch.report.words import span
+from llmbatch.report.words import aligned, span
 from llmbatch.rows.writers.table import never_a_formula
 
 LONGEST_BAR, EIGHTHS, RULE = 40, " ▏▎▍▌▋▊▉", "─"
@@ -49,7 +49,7 @@ def as_markdown(sheet: Sheet) -> str:
         Table(chart.title, [chart.title, ""], [(bar.label, bar.text) for bar in chart.bars])
         for chart in sheet.bars
     ]
-    blocks += [markdown.table(table.header, table.body, table.labels) for table in (*sheet.tables, *charts)]
+    blocks += [markdown.table(table.header, table.body) for table in (*sheet.tables, *charts)]
     return _paragraphs(blocks)
 
 
@@ -76,31 +76,20 @@ def _paragraphs(blocks: Sequence[str]) -> str:
 
 
 def _ruled(table: Table) -> list[str]:
-    header, *rows, total = _aligned([table.header, *table.body], table.labels)
+    cells = [list(map(one_line, row)) for row in (table.header, *table.body)]
+    header, *rows, total = aligned(cells, right=range(1, len(table.header)))
     rule = RULE * cell_len(header)
     return [header, rule, *rows, rule, total]
 
 
-def _aligned(rows: Sequence[Sequence[str]], labels: int) -> Iterator[str]:
-    """By hand, because rich would cut figures short to fit, and is slow on a thousand rows."""
-    lines = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
-        yield "  ".join(
-            cell + gap if column < labels else gap + cell
-            for column, (cell, gap) in enumerate(zip(line, gaps, strict=True))
-        ).rstrip()
-
-
-def _drawn(chart: Bars) -> Iterator[str]:
+def _drawn(chart: Bars) -> list[str]:
     words = max(len(bar.label) for bar in chart.bars) + max(len(bar.text) for bar in chart.bars)
     room = min(max(shutil.get_terminal_size().columns - words - 6, 10), LONGEST_BAR)
     rows = []
     for bar, share in chart.shares():
         whole, part = divmod(max(round(8 * room * share), share > 0), 8)
         rows.append((f"  {bar.label}", "█" * whole + EIGHTHS[part].strip(), bar.text))
-    return _aligned(rows, labels=2)
+    return aligned(rows, right=[2])
 
 
 def _plot(curve: Curve) -> dict[str, object]:

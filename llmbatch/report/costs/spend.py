@@ -7,7 +7,7 @@ from typing import Any
 from llmbatch.jsonio import Json
 from llmbatch.report.closing import cost_in_words
 from llmbatch.report.costs.sheet import Bar, Bars, Sheet, Table
-from llmbatch.report.words import counted, dollars
+from llmbatch.report.words import counted, dollars, source_name
 from llmbatch.store import jobs, ledger
 from llmbatch.store.ledger import Scope, Spend, utc
 from llmbatch.store.state import State
@@ -49,7 +49,9 @@ def spend_sheet(state: State, scope: Scope, by: str) -> Sheet:
 
 
 def record(spend: Spend) -> Json:
-    return {"cost_usd": spend.cost_usd, "saved_usd": spend.saved_usd, **vars(spend)}
+    """Rounded, because adding floats leaves dust: 6e-05 would read 5.9999999999999995e-05."""
+    figures = {"cost_usd": spend.cost_usd, "saved_usd": spend.saved_usd, **vars(spend)}
+    return {name: figure and round(figure, 14) for name, figure in figures.items()}
 
 
 def cost_briefly(spend: Spend) -> str:
@@ -87,7 +89,8 @@ def _table(state: State, by: str, groups: dict[Any, Spend], whole: Spend) -> Tab
         unconfirmed = [_unconfirmed(spend)] if whole.unconfirmed_requests else []
         return [*counts, dollars(spend.saved_usd), cost_briefly(spend), *unconfirmed]
 
-    names = {job.id: f"{job.id} {Path(job.input).name}" for job in jobs.select(state)} if by == "job" else {}
+    listed = jobs.select(state) if by == "job" else []
+    names = {job.id: f"{job.id} {Path(source_name(job.input, state.folder)).name}" for job in listed}
     return Table(
         f"By {by}",
         [by.capitalize(), *FIGURES, *(["Unconfirmed"] if whole.unconfirmed_requests else [])],
