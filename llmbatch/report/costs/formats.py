@@ -77,9 +77,11 @@ def _paragraphs(blocks: Sequence[str]) -> str:
 
 def _ruled(table: Table) -> list[str]:
     cells = [list(map(one_line, row)) for row in (table.header, *table.body)]
-    header, *rows, total = aligned(cells, right=range(1, len(table.header)))
+    header, *rows = aligned(cells, right=range(1, len(table.header)))
     rule = RULE * cell_len(header)
-    return [header, rule, *rows, rule, total]
+    if table.total:
+        rows.insert(-1, rule)
+    return [header, rule, *rows]
 
 
 def _drawn(chart: Bars) -> list[str]:
