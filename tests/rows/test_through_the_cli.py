@@ -148,7 +148,7 @@ def test_a_missing_field_names_the_row_before_anything_is_sent(server):
     assert server.requests == []
 
 
-@pytest.mark.parametrize("name", ["Review Text", "Price ($)", "it's", "리뷰", "in", "row", "2024"])
+@pytest.mark.parametrize("name", ["Review Text", "Price ($)", "it's", "리뷰", "none", "in", "row", "2024"])
 def test_a_file_with_no_prompt_gets_a_command_that_works(server, name):
     save("my data.csv", f"n,{name}\n1,Rather long words\n")
     advice = cli("run", "my data.csv").expect(2).stderr
@@ -170,6 +170,20 @@ def test_a_row_of_totals_is_answered_and_pointed_out(server):
     ended = cli("run", "in.csv", "-o", "out.jsonl", "-t", "{{ item }}").expect(0)
     assert "Line 4 looks like a row of totals" in ended.stderr
     assert_answered(["tea", "rice", "Total"])
+
+
+def test_rows_that_leave_the_template_empty_are_answered_and_pointed_out(server):
+    write([{"text": "Fine"}, {"text": ""}, {"text": None}])
+    assert (
+        "In 2 rows, every field that the template uses is empty"
+        in run("-t", "Rate: {{ text }}").expect(0).stderr
+    )
+    assert_answered(["Rate: Fine", "Rate: ", "Rate: "])
+
+
+def test_embeddings_refuse_attachments_rather_than_drop_them(server):
+    write([{"prompt": "A cat", "scan": save("a.png", PNG)}])
+    assert "--attach" in run("--endpoint", "embeddings", "--attach", "scan").expect(2).stderr
 
 
 def test_only_an_attachment_that_changed_is_bought_again(server):
