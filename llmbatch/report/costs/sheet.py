@@ -9,12 +9,11 @@ from llmbatch.jsonio import Json
 
 @dataclass(frozen=True)
 class Table:
-    """The first column names each row, and the others hold figures."""
-
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     total: Sequence[str] = ()
+    labels: int = 1  # how many columns come before the figures
 
     @property
     def body(self) -> list[Sequence[str]]:
