@@ -14,6 +14,7 @@ from llmbatch.providers.wires import Completion, Conversation, Usage
 TIER_NAMES = {"standard": STANDARD, "auto": STANDARD, "on_demand": STANDARD}
 # What an item adds to a pack besides its text: its id in the message, and twice more in the schema.
 ITEM_SYNTAX = len('"10":"","10":{"$ref":"#/$defs/llmbatch_answer"},"10",')
+WRAPPER_SYNTAX = len('{"answer":""}')
 
 
 class Bill(NamedTuple):
@@ -32,7 +33,7 @@ def bill(
     prices: PriceList,
     model: str,
     mode: str,
-    form: Form | None = None,
+    form: Form | None,
 ) -> Bill:
     reply, usage = completion.reply, completion.usage
     if usage is None:
@@ -94,11 +95,12 @@ def _cost_alone(
     form: Form | None,
 ) -> float:
     """An estimate, from the pack's own tokens a byte, of what its answers would have cost one by one."""
-    shared = max(0, rows[0].shared_size - SYNTAX_BYTES) + (len(form.text) if form else 0)
+    shared = max(0, rows[0].shared_size - SYNTAX_BYTES) + (form.sent_bytes if form else 0)
     answered = [(row, reading) for row, reading in zip(rows, readings, strict=True) if reading]
     packed_bytes = shared + len(INSTRUCTION) + sum(row.size + ITEM_SYNTAX for row in rows)
     read = usage.input_tokens * sum(shared + row.size for row, _ in answered) / packed_bytes
-    answer_bytes = sum(len(str(reading.output)) for _, reading in answered)
+    wrapping = WRAPPER_SYNTAX if form and form.wrapped else 0
+    answer_bytes = sum(wrapping + len(str(reading.output)) for _, reading in answered)
     written = usage.output_tokens * min(1, answer_bytes / max(1, len(completion.text or "")))
     rates = price.rates(0)
     return read * rates.input + written * rates.output

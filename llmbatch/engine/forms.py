@@ -42,6 +42,7 @@ class Form:
         self.wrapped = sent.get("type") != "object" or "anyOf" in sent
         self._definitions = as_definitions(sent)
         self.alone = self.packed([WRAPPER]) if self.wrapped else sent
+        self.sent_bytes = len(jsonio.dumps(self.alone))
 
     def packed(self, ids: Sequence[str]) -> Json:
         return object_of(ids, {"$ref": f"#/$defs/{ITEM}"}) | {"$defs": self._definitions}

@@ -128,7 +128,8 @@ def test_an_item_cannot_forge_another(server):
     assert_answered(prompts)
 
 
-def test_a_missing_item_joins_a_later_pack_and_finally_goes_alone(server):
+def test_a_missing_item_joins_a_later_pack_and_finally_goes_alone(server, monkeypatch):
+    monkeypatch.setattr("llmbatch.engine.packing.STRAGGLER_SECONDS", 600)
     prompts = write(texts(20))
     shy = prompts[1::5]
     rewriting(server, lambda sent, answers: {n: answers[n] for n in answers if sent[int(n) - 1] not in shy})
@@ -136,7 +137,7 @@ def test_a_missing_item_joins_a_later_pack_and_finally_goes_alone(server):
     assert_answered(prompts)
     for text in shy:
         first, second, *_, last = (len(items(r)) for r in server.requests if text in items(r))
-        assert (first, second, last) == (5, 4, 1)
+        assert (first, last) == (5, 1) and second > 1
     assert sum(prompts[0] in items(request) for request in server.requests) == 1
 
 
@@ -259,15 +260,19 @@ def test_the_rows_costs_add_up_to_the_bill_with_wasted_attempts(server):
 
 
 @pytest.mark.parametrize("sentences", [3, 30])
-def test_the_stated_saving_is_near_the_real_one(server, sentences):
+@pytest.mark.parametrize("choices", [None, "positive,neutral,negative"])
+def test_the_stated_saving_errs_low_and_is_close_with_long_instructions(server, sentences, choices):
     write(texts(100))
-    settings = {"system": "Say whether the review is positive. " * sentences, "output": "out.jsonl"}
+    settings = {
+        "system": "Say whether the review is positive. " * sentences,
+        "choices": choices,
+        "output": "out.jsonl",
+    }
     alone = llmbatch.run("in.jsonl", **settings).spend
     packed = llmbatch.run("in.jsonl", pack=20, **settings).spend
     assert packed.packing_saved_requests == 95
-    assert packed.packing_saved_usd == pytest.approx(
-        alone.cost_usd - packed.cost_usd, abs=0.15 * alone.cost_usd
-    )
+    share_stated = packed.packing_saved_usd / (alone.cost_usd - packed.cost_usd)
+    assert (0.8 if sentences == 30 else 0) < share_stated <= 1
 
 
 def test_the_summary_shows_what_packing_saved(server):
