@@ -14,7 +14,7 @@ commands = typer.Typer()
 PANEL = "The trials"
 FOR_A_RUN_ONLY = """output output_format keep raw force id_field priority_field samples pack pack_window mode
     deadline no_wait max_p99 max_error_rate max_cost_per_1k max_daily_cost alert alert_on_finish summary
-    metrics_file""".split()
+    metrics_file ray""".split()
 
 
 def _option(metavar: str | None, help: str, **traits: Any) -> Any:
@@ -32,6 +32,10 @@ def tune(
         str, _option("SHARE", "The agreement that packing may lose, beyond the model's own noise.")
     ] = "3%",
     label_field: Annotated[str | None, _option("FIELD", "The right answers, to report accuracy too.")] = None,
+    compare: Annotated[
+        str,
+        _option("FIELDS", "The answer's fields to compare. Default: all but free text.", show_default=False),
+    ] = "",
     format: Annotated[Literal["table", "json"], _option(None, "How to print the findings.")] = "table",
     **flags: Any,
 ) -> None:
@@ -46,6 +50,7 @@ def tune(
         seed,
         parse(_tolerance, tolerance, "--tolerance"),
         label_field,
+        parsers.names(compare),
     )
     findings = tuning.tune(input, question, resolve(flags))
     print_sheet(sheet_of(findings), format)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 from random import Random
 
@@ -98,6 +99,23 @@ def test_the_free_text_fields_of_a_schema_are_left_out_and_named(server):
     assert [size["accuracy"]["value"] for size in found["sizes"]] == [1, 1]
 
 
+def test_a_field_that_is_mostly_empty_can_be_free_text_and_compare_overrules_that(server):
+    fields = {"grade": CHOICE, "complaint": {"type": ["string", "null"]}}
+    Path("schema.json").write_text(
+        json.dumps({"type": "object", "properties": fields, "required": [*fields]})
+    )
+    write(texts(60))
+
+    def complaint(found):
+        return "null" if found[1] < "a" else f'"wording {server.stats.requests}"'
+
+    rewriting(server, lambda _, content: re.sub(r'"simulated-(\w+)"', complaint, content))
+    assert tune(*SMALL, "--schema", "schema.json")["fields_not_compared"] == ["complaint"]
+    found = tune(*SMALL, "--schema", "schema.json", "--compare", "complaint")
+    assert found["fields_not_compared"] == ["grade"]
+    assert 0.4 < found["sizes"][0]["agreement"]["value"] < 0.8
+
+
 def test_a_model_that_answers_at_random_gets_no_recommendation(server):
     server.behaviour.noise = 0.9
     write(texts(40))
@@ -178,8 +196,9 @@ def test_cost_and_time_are_those_of_a_run(server):
 def test_it_says_what_it_will_spend(server):
     write(texts(20))
     said = cli("tune", "in.jsonl", *SMALL, "--max-tokens", 20).expect(0).stderr
-    assert "about 50 requests" in said and len(server.requests) == 50
-    assert server.stats.billed_usd < float(said.split("under $")[1].split()[0]) < 20 * server.stats.billed_usd
+    low, high = map(float, re.search(r"50 requests, for about \S+ \(\$(\S+) to \$(\S+)\)", said).groups())
+    assert low < server.stats.billed_usd < high < 10 * low
+    assert len(server.requests) == 50
 
 
 def test_one_cap_covers_every_trial(server):
@@ -290,6 +309,7 @@ def test_resume_passes_over_the_trials(server):
         (texts(20), ("--sizes", "two"), "--sizes"),
         (texts(20), ("--tolerance", "0"), "--tolerance"),
         (texts(20), ("--label-field", "gold"), "no field 'gold'"),
+        (texts(20), ("--compare", "grade"), "'grade' is not one"),
         (texts(20), ("--endpoint", "embeddings"), "need no tuning"),
         (texts(20), ("--max-cost", 1), "--max-tokens"),
         (texts(20), ("--param", "n=2"), "does not fill"),

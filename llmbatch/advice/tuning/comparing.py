@@ -6,6 +6,7 @@ from statistics import fmean, median
 from typing import Any
 
 from llmbatch import jsonio
+from llmbatch.advice.tuning.question import Question
 from llmbatch.advice.tuning.statistics import Estimate, estimate
 from llmbatch.engine.forms import Form
 from llmbatch.jsonio import Json
@@ -29,7 +30,7 @@ class Baseline:
     """The two answers that each row got alone. A row that lacks one is left out of every comparison."""
 
     def __init__(
-        self, results: Sequence[Json], labels: Sequence[Any], label_field: str | None, form: Form | None
+        self, results: Sequence[Json], labels: Sequence[Any], question: Question, form: Form | None
     ) -> None:
         twice = enumerate(zip(results[::2], results[1::2], strict=True))
         self._pairs = {
@@ -38,21 +39,24 @@ class Baseline:
             if first["status"] == second["status"] == Status.OK
         }
         self._labels = {row: plain(label) for row, label in enumerate(labels) if as_text(label).strip()}
-        self._label_field = label_field
+        self._label_field = question.label_field
         self.rows = len(self._pairs)
-        self.free_fields: list[str] = []
+        self.ignored_fields: list[str] = []
 
         pairs = list(self._pairs.values())
         if pairs and all(isinstance(answer, dict) for pair in pairs for answer in pair):
             names = dict.fromkeys(name for first, _ in pairs for name in first)
-            self.free_fields = [
-                name for name in names if _is_free([(one.get(name), two.get(name)) for one, two in pairs])
+            compared = question.compare or [
+                name for name in names if not _is_free([(one.get(name), two.get(name)) for one, two in pairs])
             ]
-            self.is_free_text = len(self.free_fields) == len(names)
+            self.ignored_fields = [name for name in names if name not in compared]
+            self.is_free_text = not compared
         else:
-            self.is_free_text = bool(pairs) and not (form and "enum" in form.schema) and _is_free(pairs)
+            self.is_free_text = not (form and "enum" in form.schema) and _is_free(pairs)
 
-    def own_scores(self) -> Scores:
+    def own_scores(self) -> Scores | None:
+        if self.is_free_text or not self.rows:
+            return None
         rows = [[row] for row in self._pairs]
         return Scores(
             estimate([[self._repeats(row)] for row in self._pairs]),
@@ -93,7 +97,7 @@ class Baseline:
 
     def _same(self, one: Any, other: Any) -> bool:
         if isinstance(one, dict) and isinstance(other, dict):
-            return all(one.get(name) == other.get(name) for name in {*one, *other} - {*self.free_fields})
+            return all(one.get(name) == other.get(name) for name in {*one, *other} - {*self.ignored_fields})
         return bool(one == other)
 
     def _right_alone(self, row: int) -> float:
@@ -125,6 +129,7 @@ def plain(value: Any) -> Any:
 
 def _is_free(pairs: Sequence[tuple[Any, Any]]) -> bool:
     """Answers that differ from row to row, and are sentences or seldom come out the same twice."""
+    pairs = [pair for pair in pairs if any(pair)]  # a field may be empty on most rows
     texts = [jsonio.canonical(first) for first, _ in pairs]
     if len(set(texts)) <= len(texts) / 2:
         return False

@@ -1,10 +1,12 @@
 """What the trials found, and what follows from it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from llmbatch.advice.tuning.comparing import Scores
+from llmbatch.advice.tuning.comparing import Baseline, Scores
+from llmbatch.advice.tuning.question import Question
 from llmbatch.advice.tuning.sampling import Sample
 from llmbatch.engine.events import Cause
 from llmbatch.engine.halt import Stop
@@ -14,15 +16,6 @@ from llmbatch.store.provenance import Effort
 
 LEAST_PACKS = 10  # fewer cannot show whether whole packs go wrong
 LEAST_SELF_AGREEMENT = 0.5
-
-
-@dataclass(frozen=True)
-class Question:
-    sizes: list[int]
-    sample: int
-    seed: int
-    tolerance: float
-    label_field: str | None
 
 
 class Standing(StrEnum):
@@ -45,13 +38,13 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class Measurement:
     size: int
-    packs: int
+    packs: list[list[int]]
     scores: Scores | None  # None for free text
-    effort: Effort | None
+    effort: Effort | None  # None if another machine bought the answers
 
     @property
     def requests_a_row(self) -> float:
-        return self.effort.requests if self.effort else math.inf
+        return self.effort.requests if self.effort else len(self.packs) / sum(map(len, self.packs))
 
 
 @dataclass
@@ -62,21 +55,26 @@ class Findings:
     unfilled: list[int]  # sizes that were not tried
     alone: Measurement | None = None
     packed: list[Measurement] = field(default_factory=list)
-    rows_compared: int = 0
-    free_text: bool = False
-    free_fields: list[str] = field(default_factory=list)
-    causes: list[Cause] = field(default_factory=list)  # of rows that got no answer alone
+    baseline: Baseline | None = None
+    causes: Sequence[Cause] = ()  # of rows that got no answer alone
     spend: Spend = field(default_factory=Spend)
     stop: Stop | None = None
+
+    @property
+    def rows_compared(self) -> int:
+        return self.baseline.rows if self.baseline else 0
+
+    @property
+    def ignored_fields(self) -> list[str]:
+        return self.baseline.ignored_fields if self.baseline else []
 
     @property
     def obstacle(self) -> Verdict | None:
         """Why packed answers could not be compared with lone ones."""
         if self.rows_compared <= len(self.sample.records) / 2:
             return Verdict.NO_ANSWERS
-        if self.free_text:
+        if not (self.alone and self.alone.scores):
             return Verdict.FREE_TEXT
-        assert self.alone and self.alone.scores
         return Verdict.TOO_NOISY if self.alone.scores.agreement.high < LEAST_SELF_AGREEMENT else None
 
     @property
@@ -113,7 +111,9 @@ class Findings:
         loss, tolerance = found.scores.loss, self.question.tolerance
         if loss.low > tolerance:
             return Standing.BEYOND
-        return Standing.WITHIN if loss.high <= tolerance and found.packs >= LEAST_PACKS else Standing.UNSURE
+        return (
+            Standing.WITHIN if loss.high <= tolerance and len(found.packs) >= LEAST_PACKS else Standing.UNSURE
+        )
 
     def sample_to_settle(self, found: Measurement) -> float:
         assert found.scores and found.scores.loss

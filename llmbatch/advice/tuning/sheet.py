@@ -41,7 +41,7 @@ def sheet_of(findings: Findings) -> Sheet:
         "rows_in_input": sample.rows_to_send,
         "sizes": sizes,
         "sizes_not_filled": findings.unfilled,
-        "fields_not_compared": findings.free_fields,
+        "fields_not_compared": findings.ignored_fields,
         "requests": findings.spend.requests,
         "cost_usd": findings.spend.cost_usd,
         "simulated": findings.settings.simulate,

@@ -2,26 +2,28 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
+from llmbatch.advice.planning.ranges import Range
 from llmbatch.advice.tuning.findings import LEAST_PACKS, Findings, Standing, Verdict
 from llmbatch.advice.tuning.sampling import Sample
 from llmbatch.advice.tuning.trials import ALONE, Trial
+from llmbatch.engine.preparation import Preparation
 from llmbatch.report.closing import cost_in_words
 from llmbatch.report.words import counted, dollars
 from llmbatch.settings import Settings
 
 
-def intention(source: str, sample: Sample, trials: Sequence[Trial]) -> str:
-    prepared = trials[0].prepared
+def intention(source: str, whole: Preparation, sample: Sample, trials: Sequence[Trial]) -> str:
     return (
-        f"Asking {', '.join(prepared.intake.survey.models)} at {prepared.pool.name} for "
+        f"Asking {', '.join(whole.intake.survey.models)} at {whole.pool.name} for "
         f"{counted(len(sample.records), 'row')} of {source}: alone twice, then in packs of "
-        f"{_listed([trial.size for trial in trials[1:]])}.\n{_outlay(trials, prepared.settings)}"
+        f"{_listed([trial.size for trial in trials[1:]])}.\n{_outlay(trials, whole.settings)}"
     )
 
 
 def trial_name(size: int) -> str:
-    return "Alone" if size == ALONE else f"In packs of {size}"
+    return "Alone…" if size == ALONE else f"In packs of {size}…"
 
 
 def unfilled(sizes: Sequence[int]) -> str:
@@ -29,10 +31,6 @@ def unfilled(sizes: Sequence[int]) -> str:
         f"Packs of {_listed(sizes)} cannot be tried: the sample does not fill them. A pack takes only rows "
         "with the same instructions, settings and tenant, and is bounded by their length and --max-tokens."
     )
-
-
-def capped(settings: Settings) -> str:
-    return f"The next request could take the trials past --max-cost {settings.max_cost:g}."
 
 
 def conclusion(findings: Findings) -> str:
@@ -68,14 +66,14 @@ def conclusion(findings: Findings) -> str:
 
 def remarks(findings: Findings) -> Iterator[str]:
     if best := findings.recommended:
-        unseen = 1 - 0.05 ** (1 / best.packs)
-        yield f"It was tried in {best.packs:,} packs: a fault that spoils under {unseen:.0%} of packs could go unseen."
+        unseen = 1 - 0.05 ** (1 / len(best.packs))
+        yield f"It was tried in {len(best.packs):,} packs: a fault that spoils under {unseen:.0%} of packs could go unseen."
     yield from _way_to_settle(findings)
     if findings.causes:
         left_out, cause = len(findings.sample.records) - findings.rows_compared, findings.causes[0]
         yield f"Left out: {counted(left_out, 'row')} not ok alone. Most were {cause.status}: {cause.message[:200]}"
-    if findings.free_fields and not findings.free_text:
-        yield f"These fields are free text, and were not compared: {', '.join(findings.free_fields)}."
+    if findings.ignored_fields and not (findings.question.compare or findings.verdict is Verdict.FREE_TEXT):
+        yield f"Taken for free text, and not compared: {', '.join(findings.ignored_fields)}. See --compare."
     for found in findings.packed:
         if findings.standing(found) is not Standing.BEYOND and found.requests_a_row > 2 / found.size + 0.1:
             yield f"In packs of {found.size}, many rows had to be asked again."
@@ -102,27 +100,19 @@ def _way_to_settle(findings: Findings) -> Iterator[str]:
             f"{undecided}: that would take about {rows:,} rows, and the input has {distinct:,} distinct ones."
         )
         enough = math.ceil(100 * found.scores.loss.high)
-        yield shortage + (f" They are within --tolerance {enough}%." if found.packs >= LEAST_PACKS else "")
+        yield shortage + (
+            f" They are within --tolerance {enough}%." if len(found.packs) >= LEAST_PACKS else ""
+        )
 
 
 def _outlay(trials: Sequence[Trial], settings: Settings) -> str:
-    forecasts = [trial.forecast() for trial in trials]
-    if not (requests := math.ceil(sum(forecast.requests for forecast in forecasts))):
+    if not (requests := sum(trial.forecast.requests for trial in trials)):
         return "Every answer is in the cache, so this costs nothing."
-    prompts = _total([forecast.prompts_usd for forecast in forecasts])
-    at_most = _total([forecast.at_most_usd for forecast in forecasts])
-    if prompts is None:
-        cost = "at an unknown price (see --price)"
-    elif at_most is None:
-        cost = f"and {dollars(prompts)} for the prompts, plus the answers, which --max-tokens would bound"
-    else:
-        cost = f"and {dollars(prompts)} for the prompts: under {dollars(at_most)} in all, unless rows are asked again"
+    costs = [trial.forecast.cost_usd for trial in trials]
+    low, likely, high = map(dollars, reduce(Range.plus, filter(None, costs), Range()))
+    cost = "at an unknown price" if None in costs else f"for about {likely} ({low} to {high})"
     cap = "" if settings.max_cost is None else f" It stops short of --max-cost {settings.max_cost:g}."
-    return f"That takes about {counted(requests, 'request')}, {cost}.{cap}"
-
-
-def _total(amounts: Sequence[float | None]) -> float | None:
-    return None if None in amounts else sum(filter(None, amounts))
+    return f"That is {counted(requests, 'request')}, {cost}, if no row is asked again.{cap}"
 
 
 def _listed(sizes: Sequence[int]) -> str:
