@@ -1,20 +1,15 @@
 """What the ledger of attempts adds up to."""
 
-import os
-import sqlite3
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
 from typing import Any, NamedTuple
 
+from llmbatch.store import totals
 from llmbatch.store.journal import ANSWERED, Attempt
-from llmbatch.store.state import BUSY_SECONDS, State
+from llmbatch.store.state import State
 
 HOUR, DAY = 3600, 86_400
-ATTEMPTS_A_PART, MOST_THREADS = 50_000, 4
 # A refusal is quick and would flatter the latency. So would leaving out the attempts that timed out.
 TIMED_OUT = "timeout"
 IS_TIMED = f"latency IS NOT NULL AND (status = '{ANSWERED}' OR code = '{TIMED_OUT}')"
@@ -105,7 +100,8 @@ class Scope:
     def where(self) -> str:
         """The condition. Its parameters are this scope's fields."""
         # The plus keeps SQLite from walking the index when it needs nearly every row.
-        of_kind = "+job NOT IN (SELECT id FROM jobs WHERE simulated != :simulated)"
+        others = "(SELECT id FROM jobs WHERE simulated != :simulated)"
+        of_kind = f"(NOT EXISTS {others} OR +job NOT IN {others})"
         tests = (
             of_kind if self.job is None else "job = :job",
             self.since and "at >= :since",
@@ -124,9 +120,8 @@ def spend_by(state: State, grouping: str | None, scope: Scope) -> dict[Any, Spen
     key = _period(DAY) if grouping == "day" else grouping
     groups = _sum_attempts(state, key, ATTEMPT_SUMS, scope)
     if not scope.server:  # a reused answer came from no server
-        _add(
-            groups, REUSE_SUMS, state.db.execute(_query("reuse", key, REUSE_SUMS, scope.where()), vars(scope))
-        )
+        reuse = totals.Question("reuse", key, list(REUSE_SUMS.values()), scope.where(), vars(scope))
+        _add(groups, REUSE_SUMS, reuse.ask(state.db))
     return dict(sorted(groups.items()))
 
 
@@ -162,7 +157,7 @@ def traffic(state: State, seconds: int, scope: Scope) -> dict[int, Spend]:
 
 def duration(state: State, job: int) -> float:
     """From a job's first attempt to its last."""
-    first, last = _ends(state, "at", job)
+    first, last = totals.ends(state, "at", job)
     return float(last - first)
 
 
@@ -203,11 +198,6 @@ def _period(seconds: int) -> str:
     return f"CAST(at / {seconds:d} AS INTEGER) * {seconds:d}"
 
 
-def _query(table: str, key: str | None, sums: dict[str, str], where: str) -> str:
-    group_by = "GROUP BY 1" if key else ""
-    return f"SELECT {key or 'NULL'}, {', '.join(sums.values())} FROM {table} WHERE {where} {group_by}"
-
-
 def _add(groups: dict[Any, Spend], sums: dict[str, str], rows: Iterable[Any]) -> dict[Any, Spend]:
     for name, *amounts in rows:
         groups.setdefault(name, Spend()).add(sums, amounts)
@@ -217,26 +207,7 @@ def _add(groups: dict[Any, Spend], sums: dict[str, str], rows: Iterable[Any]) ->
 def _sum_attempts(
     state: State, key: str | None, sums: dict[str, str], scope: Scope, only: str = "TRUE"
 ) -> dict[Any, Spend]:
-    """A long ledger is summed in parts, side by side: an index for it would slow every job's commits."""
-    where = f"{scope.where()} AND {only}"
-    first, last = _ends(state, "id", scope.job)
-    if last - first < ATTEMPTS_A_PART or key == "job":  # jobs have an index
-        return _add({}, sums, state.db.execute(_query("attempts", key, sums, where), vars(scope)))
-
-    def part(start: int) -> list[Any]:
-        query = _query("attempts", key, sums, f"id >= {start} AND id < {start + ATTEMPTS_A_PART} AND {where}")
-        with closing(sqlite3.connect(state.path, timeout=BUSY_SECONDS)) as db:
-            return db.execute(query, vars(scope)).fetchall()
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-        return _add({}, sums, chain.from_iterable(pool.map(part, range(first, last + 1, ATTEMPTS_A_PART))))
-
-
-def _ends(state: State, column: str, job: int | None) -> tuple[Any, Any]:
-    """Its value in the first attempt and in the last, or 0 if there is none."""
-    attempts = "attempts" if job is None else f"attempts WHERE job = {job:d}"
-    ends = (
-        f"coalesce((SELECT {column} FROM {attempts} ORDER BY id {way} LIMIT 1), 0)" for way in ("ASC", "DESC")
+    question = totals.Question(
+        "attempts", key, list(sums.values()), f"{scope.where()} AND {only}", vars(scope)
     )
-    first, last = state.db.execute(f"SELECT {', '.join(ends)}").fetchone()
-    return first, last
+    return _add({}, sums, totals.in_parts(state, question, scope.job))

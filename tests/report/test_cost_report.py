@@ -9,7 +9,7 @@ from pytest import approx
 from support import cli, finish, query, run, start, texts, write
 
 from llmbatch.simulator import Reply
-from llmbatch.store import jobs, ledger
+from llmbatch.store import jobs, totals
 from llmbatch.store.journal import Attempt, Journal
 from llmbatch.store.state import open_state
 
@@ -239,9 +239,17 @@ def test_the_wait_for_a_resume_does_not_dilute_the_throughput():
     assert ("mean 600, peak 600" in text, "after 10 s of running" in text) == (True, True)
 
 
-def test_a_long_ledger_is_summed_in_parts_with_the_same_result(monkeypatch):
-    enter(*({"tenant": f"t{n % 7}", "cost_usd": n, "input_tokens": n} for n in range(101)))
+@pytest.mark.parametrize("attempts_a_part", [7, 40])
+def test_a_long_ledger_is_summed_in_parts_with_the_same_result(monkeypatch, attempts_a_part):
+    def reports():
+        scopes = [(), ("--job", 3), ("--since", "2026-01-02"), ("--simulate",)]
+        return [report("--by", by, *scope) for by in ("job", "model", "day", "tenant") for scope in scopes]
+
     enter({})
-    whole = report("--by", "tenant"), report("--job", 1, "--by", "day"), shown("html")
-    monkeypatch.setattr(ledger, "ATTEMPTS_A_PART", 10)
-    assert (report("--by", "tenant"), report("--job", 1, "--by", "day"), shown("html")) == whole
+    enter(*[{"model": "simulated"}] * 9, simulated=True)
+    odd_one = {"model": "rare", "cost_usd": None}  # amid a stretch that begins and ends with another model
+    varied = [{"tenant": f"t{n % 7}", "cost_usd": n, "at": NOON + n * 900} for n in range(50)]
+    enter(*varied[:20], odd_one, *varied[20:], *varied)
+    whole = reports(), shown("html")
+    monkeypatch.setattr(totals, "ATTEMPTS_A_PART", attempts_a_part)
+    assert (reports(), shown("html")) == whole
