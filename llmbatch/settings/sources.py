@@ -48,23 +48,17 @@ class Choices:
 
     def over(self, stored: Mapping[str, Values]) -> "Choices":
         """These flags on top of a stored job. Passwords are not stored, so today's URLs supply them."""
-        flags, defaults = dict(stored["flags"]), self.defaults | stored["defaults"]
-        for name in self.defaults.keys() - stored["defaults"].keys():
-            if DECLARATIONS[name].stored:
-                del defaults[name]
-        if "tenants" in self.defaults:  # no flag can raise a tenant's cap, so today's file does
-            defaults["tenants"] = self.defaults["tenants"]
+        # No flag can raise a tenant's cap, so today's file does.
+        today = {
+            name: v for name, v in self.defaults.items() if name == "tenants" or not DECLARATIONS[name].stored
+        }
+        flags, defaults = dict(stored["flags"]), stored["defaults"] | today
         for layer in (flags, defaults):
             for name in URL_SETTINGS:
                 if name in self.defaults and layer.get(name) == without_credentials(self.defaults[name]):
                     layer[name] = self.defaults[name]
-        if self.flags.keys() & ONE_SERVER:
-            flags.pop("pool", None)
-            defaults.pop("pool", None)
-        if "provider" in self.flags:
-            flags.pop("base_url", None)
-            defaults.pop("base_url", None)
-        return Choices(flags | self.flags, defaults)
+        outdated = _outdated({"provider": "openai"} | defaults | flags, self.flags)
+        return Choices(_without(flags, outdated) | self.flags, _without(defaults, outdated))
 
 
 def resolve(given: Mapping[str, Any]) -> Choices:
@@ -74,17 +68,24 @@ def resolve(given: Mapping[str, Any]) -> Choices:
     variables = {name: os.environ.get(_variable(name)) or None for name in DECLARATIONS}
     environment = _parsed(as_typed(variables), _variable)
     defaults = _parsed(as_typed(_config()), lambda name: f"{name} in {CONFIG_FILE}")
-    for stronger in (environment, flags):
-        if "provider" in stronger and stronger["provider"] != defaults.get("provider", stronger["provider"]):
-            # The weaker layer's server and key belong to another provider.
-            defaults.pop("base_url", None)
-            defaults.pop("api_key_env", None)
-    defaults |= environment
-    if flags.keys() & ONE_SERVER:
-        defaults.pop("pool", None)
+    defaults = _without(defaults, _outdated(defaults, environment)) | environment
+    defaults = _without(defaults, _outdated(defaults, flags))
     if (defaults | flags).get("provider", "openai") == "openai" and "base_url" not in environment:
         defaults |= {"base_url": url} if (url := openai_base_url()) else {}
     return Choices(flags, defaults)
+
+
+def _outdated(weaker: Values, stronger: Values) -> set[str]:
+    """What no longer holds when the stronger layer names a server. A key never follows a job elsewhere."""
+    outdated = {"pool"} if stronger.keys() & ONE_SERVER else set()
+    provider = weaker.get("provider", None if "base_url" in weaker else "openai")
+    if provider and stronger.get("provider", provider) != provider:
+        outdated |= {"base_url", "api_key_env"}
+    return outdated
+
+
+def _without(values: Values, names: set[str]) -> Values:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def as_typed(values: Mapping[str, Any]) -> Values:
