@@ -44,10 +44,11 @@ def cancel(job: JobNumber, **flags: Any) -> None:
     from llmbatch.engine.file_jobs import order_resume
     from llmbatch.engine.halt import Halt
     from llmbatch.engine.thread import EngineThread
-    from llmbatch.report.audience import audience
+    from llmbatch.report.console import ConsoleReport
 
     order = order_resume(job, resolve(flags))
-    halt, listener = Halt(), audience(order.choices.settings, on_console=True)
+    # The console alone: an alert receiver that is not set up here must not stand in the way of a cancel.
+    halt, listener = Halt(), ConsoleReport(order.choices.settings)
     try:
         if summary := EngineThread(lambda: cancel_order(order, listener, halt), halt).result():
             listener.finished(summary)

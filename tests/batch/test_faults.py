@@ -72,7 +72,8 @@ def test_a_batch_with_no_output_file_gives_true_counts_after_bounded_tries(serve
     assert_billed_once(server, 0)
 
 
-def test_a_long_error_file_is_not_taken_for_a_job_gone_wrong(server):
+def test_a_long_error_file_is_not_taken_for_a_job_gone_wrong(server, monkeypatch):
+    monkeypatch.setattr("llmbatch.providers.batch_limits.MOST_REQUESTS", 240)
     write(f"{text} [[too-long]]" if number % 4 == 0 else text for number, text in enumerate(texts(480)))
     batch().expect(1)
     assert column("status") == ["error", "ok", "ok", "ok"] * 120

@@ -6,11 +6,17 @@ from llmbatch.advice.planning.plan import Plan
 from llmbatch.advice.planning.ranges import Range
 from llmbatch.advice.planning.ways import Way
 from llmbatch.jsonio import Json
-from llmbatch.report.costs.formats import as_text
-from llmbatch.report.costs.sheet import Sheet, Table
-from llmbatch.report.words import counted, dollars, printable, span
+from llmbatch.report.words import aligned, counted, dollars, printable, span
 
 REQUEST_CHARACTERS = 2000
+LABELS = {
+    "total": "Rows",
+    "bad": "Bad",
+    "cached": "Answered already",
+    "duplicates_shared": "Duplicates that share an answer",
+    "to_send": "To send",
+    "duplicates_sent": "  of which --dedupe would spare",
+}
 HEDGES = {"online": "about", "flex": "at least", "batch": "up to"}
 
 
@@ -32,25 +38,28 @@ def plan_as_json(plan: Plan) -> str:
 
 
 def plan_as_text(plan: Plan) -> str:
-    asked, counts = plan.asked, _counts(plan)
-    labels = {
-        "bad": "Bad",
-        "cached": "Answered already",
-        "duplicates_shared": "Duplicates that share an answer",
-        "to_send": "To send",
-        "duplicates_sent": "  of which duplicates (see --dedupe)",
-    }
-    rows = [(label, f"{counts[name]:,}") for name, label in labels.items()]
-    tables = [Table("Rows", ("Rows", f"{counts['total']:,}"), rows)]
-    if asked.to_send:
-        header = ("Way", "Held back by", "Time", "Rows", "Requests", "Likely cost", "Range")
-        tables.append(Table("Ways", header, [_cells(way, way == plan.chosen) for way in plan.ways], labels=3))
-    title = (
-        f"{plan.input}: {', '.join(asked.survey.models) or 'no model'} at {asked.server}. Nothing was sent."
-    )
-    sections = [_faults(plan), _first_request(plan), _needs(plan), _listed("Assumed:", plan.assumptions)]
-    head = as_text(Sheet(printable(title), {}, (), (), tables=tables))
-    return head + "".join(f"\n{printable(section)}\n" for section in sections if section)
+    models = ", ".join(plan.asked.survey.models) or "no model"
+    sections = [
+        f"{plan.input}: {models} at {plan.asked.server}. Nothing was sent.",
+        _rows(plan),
+        _faults(plan),
+        _ways(plan),
+        _first_request(plan),
+        _needs(plan),
+        _listed("Assumed:", plan.assumptions),
+    ]
+    return printable("\n\n".join(filter(None, sections))) + "\n"
+
+
+def _rows(plan: Plan) -> str:
+    rows = [(LABELS[name], f"{count:,}") for name, count in _counts(plan).items()]
+    return "\n".join(aligned(rows, right=[1]))
+
+
+def _ways(plan: Plan) -> str:
+    header = ("Way", "Held back by", "Time", "Rows", "Requests", "Likely cost", "Range")
+    rows = [header, *(_cells(way, way == plan.chosen) for way in plan.ways)]
+    return "\n".join(aligned(rows, right=[3, 4, 5])) if plan.asked.to_send else ""
 
 
 def _counts(plan: Plan) -> dict[str, int]:

@@ -51,7 +51,7 @@ def way_of(mode: str, rehearsal: Rehearsal, settings: Settings) -> Way:
     shares = list(rehearsal.shares.values())
     cost, pace = _cost(shares, mode), _online_pace(shares, settings)
     if mode == "batch" and shares:
-        pace = Pace(WINDOW_SECONDS, "the provider's 24 h window")
+        pace = Pace(WINDOW_SECONDS, "the 24 h window")
         if settings.deadline and settings.deadline < WINDOW_SECONDS:
             pace = Pace(settings.deadline, f"--deadline {span(settings.deadline)}")
         if settings.deadline and cost and (online := _cost(shares, "online")):

@@ -47,6 +47,8 @@ class Follower:
             self._rows_unsent -= (rows := self._collector.attach(batch))
             is_wanted = bool(rows) or not batches.has_calls(pipeline.state, batch)
             self.pending.append(Pending(batch, Patience(pipeline), is_wanted=is_wanted))
+        if out := pipeline.progress.waiting - self._rows_unsent:
+            pipeline.listener.noted(f"Already in batches: {out:,} of the rows to send.")
 
     @property
     def finished(self) -> int:

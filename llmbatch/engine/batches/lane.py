@@ -17,6 +17,7 @@ from llmbatch.engine.recovery import stop_for
 from llmbatch.providers.batch_api import BatchApi
 from llmbatch.providers.failures import Code, Failure
 from llmbatch.providers.sdk import CallFailed
+from llmbatch.report.words import counted
 
 FIRST_POLL, LONGEST_POLL = 0.25, 60.0
 MOST_VALIDATING = 8  # a full queue shows only after validation, so more would be uploaded in vain
@@ -79,7 +80,8 @@ class BatchLane:
                 return
             if (unreached := self._api.unreached) and pipeline.clock() - began >= UNREACHED_SECONDS:
                 raise unreached
-            pipeline.progress.activity = _activity(len(follower.pending), follower.finished)
+            out = counted(len(follower.pending), "batch", "batches")
+            pipeline.progress.activity = f"{out} at the provider, {follower.finished:,} answered there"
             await nap(pipeline, min(pause, min(self._cancel_at(), self._abandon_at) - pipeline.clock()))
             pause = min(pause * 1.25, LONGEST_POLL)
 
@@ -99,6 +101,7 @@ class BatchLane:
                 return False
             if not (drafts := await self._drafter.fill(follower.enqueued())):
                 break
+            self._pipeline.progress.activity = "uploading a batch"
             with self._ordering.bearing():
                 await follower.order(drafts)
         return True
@@ -140,7 +143,3 @@ class BatchLane:
         if failure.http_status in (404, 405):
             return Stop("no_batch_api", f"{server} has no Batch API: {failure.message}", "--mode online")
         return Stop(str(failure.code), f"The Batch API at {server}: {failure.message}")
-
-
-def _activity(batches: int, finished: int) -> str:
-    return f"{batches:,} batch{'' if batches == 1 else 'es'} at the provider, {finished:,} answered there"
