@@ -9,6 +9,7 @@ from llmbatch.engine.work import LaneName
 from llmbatch.errors import RowError, UsageError
 from llmbatch.jsonio import Json
 from llmbatch.providers.wires import EMBEDDINGS, Conversation, Status
+from llmbatch.report.words import counted
 from llmbatch.rows.keys import Keys
 from llmbatch.rows.output import STANDARD_STREAM
 from llmbatch.rows.records import Fault, Record, field_names, find_field, folded
@@ -22,6 +23,7 @@ FAULTS_LISTED = 20
 FAULTS_BEFORE_GIVING_UP = 1000
 MOST_LANES, MOST_MODELS, MOST_COLUMNS = 100_000, 1000, 10_000
 INVALID_ROW = "invalid_row"
+JINJA_WORDS = ("none", "true", "false", "not", "self")
 
 
 @dataclass
@@ -104,6 +106,15 @@ class Intake:
     def is_hopeless(self) -> bool:
         return self.survey.fault_count >= FAULTS_BEFORE_GIVING_UP and not self._settings.skip_invalid
 
+    @property
+    def doubts(self) -> list[str]:
+        """What looks like a mistake, yet is no reason to refuse the input."""
+        if not (hollow := self._shaper.hollow_rows):
+            return []
+        return [
+            f"In {counted(hollow, 'row')}, every field that the template uses is empty. Such rows are sent too."
+        ]
+
     def verdict(self, source: str) -> None:
         """Raises UsageError if the input, now read, is not fit to run."""
         survey = self.survey
@@ -174,7 +185,8 @@ def _template_advice(source: str, fields: Json) -> str:
         name for name in texts if folded(name) in ("text", "question", "input", "content", "instruction")
     ]
     best = usual[0] if usual else max(texts, key=lambda name: len(str(texts[name])))
-    blank = folded(best) if folded(best).isidentifier() else f"row[{jsonio.dumps(best).decode()}]"
+    is_variable = folded(best).isidentifier() and folded(best) not in JINJA_WORDS
+    blank = folded(best) if is_variable else f"row[{jsonio.dumps(best).decode()}]"
     return (
         f"{_named(source)} has no `prompt`. Its fields are {field_names(fields)}. Say how to make a prompt of them:\n"
         f"  llmbatch run {shlex.quote(source)} --template {shlex.quote('{{ ' + blank + ' }}')}"

@@ -29,7 +29,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Output tokens", _of_which(spend.output_tokens, spend.reasoning_tokens, "of reasoning")
     yield "Simulated cost" if summary.simulated else "Cost", cost_in_words(spend)
     if spend.unconfirmed_requests:
-        amount = f": up to {dollars(spend.unconfirmed_usd)} more" if spend.unconfirmed_usd else ""
+        amount = "" if spend.unbounded_requests else f": up to {dollars(spend.unconfirmed_usd)} more"
         yield "Unconfirmed", f"{counted(spend.unconfirmed_requests, 'attempt')} may have been billed{amount}"
     if spend.cached_rows and summary.oldest_cached_at:
         age = span(time.time() - summary.oldest_cached_at)

@@ -3,8 +3,10 @@
 import re
 import shlex
 from collections.abc import Collection, Sequence
+from itertools import starmap
 from pathlib import Path
 
+from rich.cells import cell_len
 from rich.console import Console
 
 from llmbatch.settings import Settings
@@ -48,14 +50,13 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """A table as lines that end with their last word. The columns numbered in `right` are flush right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if number in right else cell.ljust(width)
-            for number, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        space = " " * (widths[column] - cell_len(cell))
+        return space + cell if column in right else cell + space
+
+    return ["  ".join(starmap(padded, enumerate(row))).rstrip() for row in rows]
 
 
 def short_path(name: str | Path) -> str:

@@ -50,6 +50,7 @@ class Shaper:
         self._forced, self._fallback = _parameters(choices.flags), _parameters(choices.defaults)
         self._attachments = Attachments(folder, [Path(allowed) for allowed in settings.attach_dir])
         self.tabular = False
+        self.hollow_rows = 0  # in which every field of the template is empty
         self.ignored: dict[str, None] = {}
         if settings.template and not (settings.attach or re.search("{[{%]", str(settings.template))):
             raise UsageError(
@@ -66,7 +67,8 @@ class Shaper:
     def request(self, fields: Json) -> Request:
         system, fallback = None, self._fallback
         if self._template:
-            wire, body = self._from_prompt(self._template.render(fields), {})
+            wire, body = self._from_prompt(prompt := self._template.render(fields), {})
+            self.hollow_rows += prompt == self._template.hollow and not self._settings.attach
         elif self.tabular:
             wire, body = self._from_prompt(_prompt(fields), {})
             system = _optional(fields, "system") or None
@@ -86,6 +88,8 @@ class Shaper:
             body.pop("stream_options", None)
         if isinstance(wire, Conversation):
             self._complete(request, wire, system, fields, whole=fallback is not self._fallback)
+        elif self._settings.attach:
+            raise RowError("embeddings take no attachments: leave out --attach")
         elif isinstance(given := body["input"], list) and not isinstance(given[0], int):
             request.vectors = len(given)
         return request
@@ -192,6 +196,9 @@ class Shaper:
         if settings.attach:
             cells = (_required(fields, name) for name in settings.attach)
             request.attachments = [found for cell in cells for found in self._attachments.describe(cell)]
+            for attachment in request.attachments:
+                if attachment.url:
+                    wire.attachment_part(attachment)  # raises now, not after other rows have been paid for
 
 
 def _parameters(layer: Json) -> Json:

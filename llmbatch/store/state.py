@@ -69,8 +69,9 @@ def explain(error: sqlite3.Error | OSError, folder: Path) -> LlmbatchError:
     if isinstance(error, OSError):
         where = error.filename or "a file"
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            place = error.filename or "the output or the state"
             return StoppedError(
-                f"The disk is full: cannot write {where} ({error.strerror}). Free some space."
+                f"The disk is full: cannot write {place} ({error.strerror}). Free some space."
             )
         if error.errno == errno.EPIPE:
             return StoppedError("The program that was reading the results has closed the pipe.")
