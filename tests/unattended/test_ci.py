@@ -70,7 +70,7 @@ def test_a_miss_fails_the_replay_and_sends_nothing(server):
     prompts = write(texts(3))
     run().expect(0)
     write([*prompts, "new", "newer"])
-    assert "2 rows have no stored answer" in run("--cache-only").expect(3).stderr
+    assert "no answer is stored for 2 rows" in run("--cache-only").expect(3).stderr
     assert (len(server.requests), Path("out.jsonl").exists()) == (3, False)
     assert_answered(prompts, "out.jsonl.partial")
 
