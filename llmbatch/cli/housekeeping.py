@@ -88,6 +88,17 @@ def clear(
     _remove(flags, 0, unfinished_too=force)
 
 
+@cache.command()
+@with_settings("state_dir")
+def repair(**flags: Any) -> None:
+    """Save what can still be read of a damaged database, and keep the old file."""
+    from llmbatch.report.words import counted, short_path
+    from llmbatch.store.repair import repair
+
+    answers, old = repair(Path(resolve(flags).settings.state_dir))
+    typer.echo(f"Saved {counted(answers, 'answer')}. The old database is now {short_path(old)}.", err=True)
+
+
 def _remove(flags: dict[str, Any], age: float, *, unfinished_too: bool) -> None:
     from llmbatch.report.words import counted
     from llmbatch.store.cache import remove

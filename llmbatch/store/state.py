@@ -47,7 +47,7 @@ class State:
 @contextmanager
 def open_state(folder: Path) -> Iterator[State]:
     """Any storage failure inside the block comes out as one clear error."""
-    try:
+    with explained(folder):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # A folder with other things in it is not ours to hide. An empty .gitignore is what a kill leaves.
         if all(path.name == ".gitignore" and not path.stat().st_size for path in folder.iterdir()):
@@ -61,6 +61,12 @@ def open_state(folder: Path) -> Iterator[State]:
             db.execute("PRAGMA secure_delete = FAST")
             db.execute("PRAGMA wal_autocheckpoint = 8000")
             yield State(folder, db)
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (sqlite3.Error, OSError) as error:
         raise explain(error, folder) from error
 
@@ -83,8 +89,8 @@ def explain(error: sqlite3.Error | OSError, folder: Path) -> LlmbatchError:
         return StoppedError(f"The disk is full or failing: cannot write in {folder}. Free some space.")
     if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
         return UsageError(
-            f"The database {path} is damaged, and has been left as it is. Save its answers with "
-            f"`sqlite3 {path} .recover | sqlite3 new.db` and put new.db in its place, or use another --state-dir."
+            f"The database {path} is damaged, and has been left as it is. "
+            "`llmbatch cache repair` saves what can still be read of it."
         )
     return StoppedError(f"Cannot use the database {path}: {error}.")
 

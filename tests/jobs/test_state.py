@@ -10,7 +10,10 @@ import pytest
 from jobs.doomed import ending, start_doomed
 from support import RUN, assert_answered, cli, finish, query, run, start, texts, wait_until, write
 
+from llmbatch.simulator import answer
+
 DATABASE = Path(".llmbatch/state.db")
+PAGE = 4096
 
 
 def limited(kind, most):
@@ -57,6 +60,38 @@ def test_a_damaged_database_is_named_and_left_as_it_is(server, kept):
         assert "state.db is damaged" in message
     assert DATABASE.read_bytes() == damaged
     assert_answered(prompts)
+
+
+@pytest.mark.parametrize("damage", ["none", "pages", "cut short"])
+def test_repair_saves_the_answers_that_can_be_read(server, damage):
+    prompts = write(texts(400))
+    run().expect(0)
+    content = bytearray(DATABASE.read_bytes())
+    middle, late = (content.index(answer(prompts[row]).encode()) // PAGE * PAGE for row in (200, 380))
+    if damage == "pages":
+        for page in (middle, late):
+            content[page : page + PAGE] = b"\xa5" * PAGE
+    elif damage == "cut short":
+        del content[late:]
+    DATABASE.write_bytes(content)
+    surviving = sum(answer(text).encode() in content for text in prompts)
+    if damage != "none":
+        assert "cache repair" in run().expect(2).stderr
+
+    cli("cache", "repair").expect(0)
+    assert [path.read_bytes() for path in DATABASE.parent.glob("damaged-*.db")] == [content]
+    run().expect(0)
+    assert_answered(prompts)
+    # Each side of a damaged stretch may lose a row more, because Python's cursor reads one ahead.
+    assert 400 - surviving <= server.stats.repeats <= 400 - surviving + 6
+    assert query("PRAGMA integrity_check") == [("ok",)]
+
+
+def test_repair_leaves_a_file_that_it_cannot_read():
+    DATABASE.parent.mkdir()
+    DATABASE.write_text("Not a database. " * 1000)
+    assert "Nothing in" in cli("cache", "repair").expect(2).stderr
+    assert list(DATABASE.parent.iterdir()) == [DATABASE]
 
 
 @pytest.mark.parametrize(
