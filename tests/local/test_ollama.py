@@ -14,16 +14,17 @@ ENDPOINTS = ["chat", "responses", "messages"]
 HOLD_TO_SCHEMAS = ["chat", "responses"]
 LABELS = {"positive", "negative"}
 CLASSIFY = ("--system", "Is this review positive or negative?", "--choices", ",".join(sorted(LABELS)))
-HIDES_THE_CUT = pytest.mark.xfail(reason="Ollama calls a response completed even when the cap cut it short")
 
 
 def ask_for_capitals(copies=1):
-    countries = list(CAPITALS) * copies
+    """Copies differ only in `user`, since the model gets some wordings wrong."""
+    question = "Question {}. What is the capital of {}? Answer in a word."
     write(
-        {"id": country, "prompt": f"Question {number}. What is the capital of {country}? Answer in a word."}
-        for number, country in enumerate(countries)
+        {"id": country, "prompt": question.format(number, country), "user": str(copy)}
+        for copy in range(copies)
+        for number, country in enumerate(CAPITALS)
     )
-    return countries
+    return list(CAPITALS) * copies
 
 
 def assert_capitals_of(countries):
@@ -45,11 +46,17 @@ def test_each_row_gets_its_own_answer(endpoint):
     assert set(column("cost_usd")) == {None}
 
 
-@pytest.mark.parametrize("endpoint", ["chat", pytest.param("responses", marks=HIDES_THE_CUT), "messages"])
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
 def test_an_answer_cut_short_is_marked(endpoint):
     write(["Tell me a long story about a dragon."])
     run("--endpoint", endpoint, "--temperature", 0, "--max-tokens", 4).expect(1)
     assert column("status") == ["truncated"]
+
+
+def test_a_cap_holds_under_the_name_that_the_server_ignores():
+    write([{"prompt": "Tell me a long story about a dragon.", "max_completion_tokens": 4}])
+    run("--temperature", 0).expect(1)
+    assert column("usage")[0]["output_tokens"] == 4
 
 
 @pytest.mark.parametrize("endpoint", HOLD_TO_SCHEMAS)
