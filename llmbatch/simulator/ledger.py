@@ -71,11 +71,12 @@ class Ledger:
         """Prices `usage` and records it."""
         price = PRICES[account.product]
         usage.requests = 1
+        share = 1 if account.tier == "default" else 0.5
         usage.usd = (
-            (usage.input_tokens - usage.cached_tokens) * price.input
-            + usage.cached_tokens * price.cached
-            + usage.output_tokens * price.output
-        ) / (1e6 if account.tier == "default" else 2e6)
+            (usage.input_tokens - usage.cached_tokens) * price.input * share
+            + usage.cached_tokens * price.cached * (1 if account.tier == "batch" else share)
+            + usage.output_tokens * price.output * share
+        ) / 1e6
         self.days[int(self._clock() // DAY)][account].add(usage)
         self.requests_billed += 1
         self._seen.update(map(hash, texts))

@@ -1,8 +1,10 @@
 """Each preset on a loopback server. A provider's own address is only ever looked at, never called."""
 
+from pathlib import Path
+
 import anthropic
 import pytest
-from support import KEY, assert_answered, run, write
+from support import KEY, RUN, assert_answered, cli, run, write
 
 from llmbatch.errors import UsageError
 from llmbatch.providers.presets import PRESETS
@@ -192,3 +194,22 @@ def test_the_model_is_told_the_schema_where_anthropic_would_ignore_it(bodies, us
     use("anthropic", "--endpoint", endpoint, "--choices", "aye,nay").expect(0)
     [body] = bodies()
     assert ("aye" in str([body.get("system"), body["messages"]])) == told
+
+
+@pytest.mark.parametrize("source", ["environment", "file", "file with no provider", "stored job"])
+def test_a_key_named_for_one_provider_does_not_follow_the_job_to_another(server, use, monkeypatch, source):
+    monkeypatch.setenv("MY_KEY", KEY)
+    write(["Hello"])
+    if source == "stored job":
+        server.behaviour.credit = 0
+        use("groq", "--api-key-env", "MY_KEY").expect(3)
+        server.behaviour.credit = None
+    elif source == "environment":
+        monkeypatch.setenv("LLMBATCH_PROVIDER", "groq")
+        monkeypatch.setenv("LLMBATCH_API_KEY_ENV", "MY_KEY")
+    else:
+        provider = 'provider = "groq"' if source == "file" else ""
+        Path("llmbatch.toml").write_text(f'api_key_env = "MY_KEY"\n{provider}')
+    command = ["resume"] if source == "stored job" else RUN
+    cli(*command, "--provider", "gemini", "--base-url", server.url).expect(0)
+    assert server.requests[-1].key == "secret-GEMINI_API_KEY"
