@@ -37,29 +37,28 @@ class Cohort:
         self.vacancies = max(size, round(busy_rate * BLUR_SECONDS))
         self._quorum = self.vacancies * (0.66 if hasty else 0.95)
         self._least_crowd = least_crowd
-        self._out: dict[float, tuple[int, float]] = {}  # by lease number: its crowd, and when it left
+        self._out: dict[float, Lease] = {}  # by number
         self._landed: list[tuple[int, float]] = []  # its crowd, and how long it took
 
-    def offer(self, lease: Lease, crowd: int) -> None:
+    def offer(self, lease: Lease) -> None:
         """Enrolment starts once the window is really in use."""
-        if crowd >= self._least_crowd:
+        if lease.crowd >= self._least_crowd:
             self._least_crowd = 0
             self.vacancies -= 1
-            self._out[lease.sent[0]] = crowd, lease.granted_at
+            self._out[lease.sent[0]] = lease
 
     def land(self, lease: Lease, outcome: Outcome, now: float) -> Reading | None:
-        member = self._out.pop(lease.sent[0], None)
-        if member is None:
+        if self._out.pop(lease.sent[0], None) is None:
             return None
         if outcome is not Outcome.ANSWERED:
             self.vacancies += 1
             return None
-        self._landed.append((member[0], now - member[1]))
+        self._landed.append((lease.crowd, now - lease.granted_at))
         return self._read(now) if len(self._landed) >= self._quorum else None
 
     def _read(self, now: float) -> Reading:
         """Stragglers count for as long as they have been out, so a very slow row has little say."""
-        members = self._landed + [(crowd, now - left_at) for crowd, left_at in self._out.values()]
+        members = self._landed + [(out.crowd, now - out.granted_at) for out in self._out.values()]
         crowds, latencies = zip(*members, strict=True)
         crowd, latency = fmean(crowds), fmean(latencies) + TICK
         quick_latency = sorted(seconds for _, seconds in self._landed)[len(members) // 5] + TICK

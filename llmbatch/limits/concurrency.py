@@ -8,12 +8,17 @@ number in flight over the latency, and the larger window is kept only if it rais
 import math
 
 from llmbatch.limits.cohort import TICK, Cohort, Reading
-from llmbatch.limits.leases import Lease, Outcome
+from llmbatch.limits.leases import Lease, Outcome, Unit
+from llmbatch.limits.ramp import Ramp
 
 SMALLEST, FIRST_WAVE = 2, 10
 SLOWEST_TURN_SECONDS = 60  # the first wave survives a server that takes this long over each in turn
 HARMLESS_SECONDS = 0.05  # replies this quick have met no queue worth avoiding
-CATCH_UP_SECONDS = 0.01  # a sender that wakes late may make up this much
+FILL_SECONDS = 0.3  # while a wider window fills, the rate of sending grows e-fold in this time
+LONGEST_STRIDE = 12  # unless a roomy server announces limits
+SLOW_SECONDS = 5  # replies this slow leave no time to wait for a whole cohort
+QUEUE_SHARE = 0.4  # of the timeout, that newcomers would wait if they only queued
+HANDFUL = 4  # of slots, on a small server
 BUSY_WINDOW = 160  # beyond this, the client's own event loop may be the queue
 LONGEST_REST = 16  # cohorts between experiments, when they keep failing
 
@@ -26,11 +31,14 @@ class Concurrency:
         self._timeout = timeout
         self._first_wave = min(most, max(SMALLEST, int(min(FIRST_WAVE, timeout / SLOWEST_TURN_SECONDS))))
         self.in_flight = 0
-        self.window = self._target = self._first_wave
-        self.opens_at = math.inf  # when the window may next widen by one on its way to the target
+        self.window = self._first_wave
+        self.ramp = Ramp()
         self._promised = math.inf  # requests a second, if the server announces a limit
         self._answered = False
-        self._latency = 0.0
+        self._landed = self._answers = 0
+        self._began_at = 0.0
+        self._roomy = False  # it has served more than a handful at once
+        self._latency, self._quickest = 0.0, math.inf
         self._patience = timeout / 4  # beyond this latency, a small gain no longer justifies a queue
         self._cohort = Cohort(self.window, hasty=True, least_crowd=0)
         self._best: Reading | None = None
@@ -40,51 +48,68 @@ class Concurrency:
         self._timeouts, self._retreated_at = 0.0, -math.inf
 
     def promise(self, requests_a_second: float) -> None:
-        """A server that announces a limit is taken to serve that much, so the window may leap."""
+        """A roomy server that announces a limit is taken to serve that much, so the window may leap."""
         self._promised = min(self._promised, requests_a_second)
 
     def enter(self, lease: Lease) -> None:
-        self.in_flight = crowd = self.in_flight + 1
-        if crowd > self.window and self.window < self._target:
-            self._widen(lease.granted_at)
+        self.in_flight = lease.crowd = self.in_flight + 1
+        if self.ramp.speed:
+            if self.in_flight < self.window:
+                self.ramp.advance(lease.granted_at)
+            else:
+                self.ramp.end()
         if self._cohort.vacancies:
-            self._cohort.offer(lease, crowd)
+            self._cohort.offer(lease)
 
     def leave(self, lease: Lease, outcome: Outcome, now: float) -> None:
         self.in_flight -= 1
+        self._landed += 1
         if outcome is Outcome.ANSWERED:
             self._timeouts *= 0.8
             if not self._answered:
-                self._begin(now - lease.granted_at, now)
+                self._begin(lease, now)
+            if not self._roomy:
+                self._look_for_room(lease, now)
+            if self._latency > SLOW_SECONDS and self._bold:
+                self._step_ahead(now)
         elif outcome is Outcome.TIMED_OUT and lease.granted_at >= self._retreated_at:
             self._timeouts += 1
             if self._timeouts > 3 or self._latency > self._timeout / 4:  # not just a reply that hung
                 self._retreat(now)
         if reading := self._cohort.land(lease, outcome, now):
             self._latency = reading.latency
-            self._try(self._next_window(self._judge(reading)), now)
+            self._try(self._next_window(self._judge(reading)))
 
-    def restart(self, now: float) -> None:
+    def restart(self) -> None:
         """Back to the first wave. The first answer starts the climb to where the window was."""
         self.window = min(self.window, self._first_wave)
         self._answered = False
-        self._try(self._cohort.window, now)
+        self.ramp.end()
+        self._try(self._cohort.window)
 
-    def _widen(self, now: float) -> None:
-        """Gradually, so that a 429 comes back before a whole wave has left."""
-        self.window += 1
-        growth_seconds = 0.25 + self._latency / 20  # for the window to grow e-fold
-        if self.window < self._promised * self._latency:  # within the announced rate, there is less to fear
-            growth_seconds = min(growth_seconds, self._latency)
-        self.opens_at = max(self.opens_at, now - CATCH_UP_SECONDS) + growth_seconds / self.window
-        if self.window >= self._target:
-            self.opens_at = math.inf
-
-    def _begin(self, latency: float, now: float) -> None:
+    def _begin(self, lease: Lease, now: float) -> None:
         self._answered = True
-        self._latency = self._latency or latency + TICK
-        leaps = self._trusting and self._best is None
-        self._aim(min(self._most, math.ceil(self.window * self._stride())) if leaps else self._target, now)
+        self._answers, self._began_at = 0, lease.granted_at
+        self._latency = self._latency or now - lease.granted_at + TICK
+        self._aim(self._cohort.window)
+
+    def _look_for_room(self, lease: Lease, now: float) -> None:
+        """A small server would have kept this request until a handful ahead of it had been answered."""
+        latency = now - lease.granted_at + TICK
+        self._quickest = min(self._quickest, latency)
+        overtook = lease.sent[Unit.REQUESTS] - self._landed >= HANDFUL
+        kept_up = lease.crowd > HANDFUL and latency < 1.2 * self._quickest + HARMLESS_SECONDS
+        self._roomy = overtook or kept_up
+        if self._trusting:
+            self._aim(max(self.window, min(self._most, math.ceil(self.window * self._stride()))))
+
+    def _step_ahead(self, now: float) -> None:
+        """Takes as much of the next step as the answers so far show to be safe."""
+        self._answers += 1
+        drained = self._answers / (now - self._began_at + TICK) * self._timeout * QUEUE_SHARE
+        window = int(min(self._most, self._cohort.window * LONGEST_STRIDE, drained))
+        if self._roomy and window > self.window:
+            self._aim(window)
 
     def _judge(self, reading: Reading) -> Reading:
         """The better of a new reading and the best so far."""
@@ -113,18 +138,20 @@ class Concurrency:
             return best.window
         if self._upward or best.latency < HARMLESS_SECONDS:
             wanted = best.window * self._stride()
-            if self._trusting:
-                wanted *= self._stride() / 2
-            else:
+            if not self._trusting:
                 # Even if the newcomers only queue, they are answered well within the timeout.
-                drained = (best.window if self._bold else best.crowd) / best.latency * self._timeout * 0.4
-                wanted = min(wanted, best.window * 8, max(drained, best.window * 1.25 * self._bold))
+                drained = (
+                    (best.window if self._bold else best.crowd) / best.latency * self._timeout * QUEUE_SHARE
+                )
+                wanted = min(
+                    wanted, best.window * LONGEST_STRIDE, max(drained, best.window * 1.25 * self._bold)
+                )
             window = min(self._most, math.ceil(wanted)) if wanted >= best.window * 1.25 else best.window
         else:
             window = min(best.window, max(SMALLEST, math.ceil(best.window * 0.6)))
         if window == best.window and not self._bold:
             self._turn()
-        return window
+        return max(window, self.window) if self._bold else window
 
     def _turn(self) -> None:
         """Tries the other direction next: up at once, down after a rest, as that costs throughput."""
@@ -134,28 +161,36 @@ class Concurrency:
 
     @property
     def _trusting(self) -> bool:
-        return self._bold and self._promised < math.inf
+        return self._bold and self._roomy and self._promised < math.inf
 
     def _stride(self) -> float:
         """Where each experiment takes long, there is time for only a few."""
-        return 2 * (1 + self._latency) ** 2 if self._bold else 2.0
+        if not self._bold:
+            return 2.0
+        return 2 * (1 + self._latency) ** (4 if self._roomy else 2)
 
     def _retreat(self, now: float) -> None:
         window = min(self.window // 2, self._best.window if self._best else self.window)
         self._best, self._bold, self._upward = None, False, False
         self._timeouts, self._retreated_at = 0.0, now
-        self._try(min(self._most, max(SMALLEST, window)), now)
+        self._try(min(self._most, max(SMALLEST, window)))
 
-    def _try(self, window: int, now: float) -> None:
+    def _try(self, window: int) -> None:
         # The first wave was timed in haste, and like is compared with like.
         best = self._best
         hasty = self._bold or bool(best and best.served_in_turn and window > best.window)
         rate = best.crowd / best.latency if best and window > BUSY_WINDOW else 0
         least_crowd = window * (0.5 if self._bold else 0.9)
         self._cohort = Cohort(window, hasty=hasty, least_crowd=least_crowd, busy_rate=rate)
-        self._aim(window, now)
+        self._aim(window)
 
-    def _aim(self, target: int, now: float) -> None:
-        self._target = target
-        self.window = min(self.window, target)
-        self.opens_at = now if self._answered and self.window < target else math.inf
+    def _aim(self, window: int) -> None:
+        if window <= self.window:
+            self.window = window
+        elif self._answered:
+            self.window = window
+            e_fold = FILL_SECONDS + self._latency / 20
+            if self._promised == math.inf:  # there may be no limit, and then full speed is wanted at once
+                e_fold = min(e_fold, 2 * self._latency)
+            speed = max(self.in_flight, self._first_wave) * (1 / self._latency + 0.5 / e_fold)
+            self.ramp.begin(max(speed, self._promised) if self._trusting else speed, e_fold)

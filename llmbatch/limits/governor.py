@@ -5,15 +5,31 @@ provider announces, and the pace of each unit that has drawn a 429.
 """
 
 import math
+from collections import deque
+from statistics import median
 
 from llmbatch.limits.concurrency import Concurrency
-from llmbatch.limits.leases import NOTHING, Announcement, Binds, Demand, Feedback, Lease, Outcome, Unit, Wait
+from llmbatch.limits.leases import (
+    NOTHING,
+    Amounts,
+    Announcement,
+    Binds,
+    Demand,
+    Feedback,
+    Lease,
+    Outcome,
+    Unit,
+    Wait,
+)
 from llmbatch.limits.mirror import Mirror
 from llmbatch.limits.pace import Pace
+from llmbatch.limits.strays import Strays, Verdict
 from llmbatch.limits.tokens import TokenEstimate
 
 PACE_OF_ANNOUNCED = 0.995  # an exact pace would be refused whenever the network delayed a request
 BINDS = (Binds.RPM, Binds.TPM, Binds.TPM, Binds.TPM)  # indexed by Unit
+WINDOW_IS_FULL = Wait(math.inf, Binds.CONCURRENCY)
+ANSWERED, THROTTLED = Outcome.ANSWERED, Outcome.THROTTLED  # an enum is slow to look in for every request
 
 
 class Governor:
@@ -24,7 +40,9 @@ class Governor:
         self._estimate = TokenEstimate()
         self._mirrors: dict[Unit, Mirror] = {}
         self._paces: dict[Unit, Pace] = {}
+        self._strays = Strays()
         self._sent = NOTHING
+        self._recent_costs: deque[Amounts] = deque(maxlen=31)
 
     @property
     def in_flight(self) -> int:
@@ -51,37 +69,38 @@ class Governor:
 
     def wait(self, demand: Demand, now: float) -> Wait | None:
         """None if there is room now."""
-        until, binds = now, Binds.CONCURRENCY
         concurrency = self._concurrency
         if concurrency.in_flight >= concurrency.window:
-            until = concurrency.opens_at if concurrency.in_flight == concurrency.window else math.inf
-        if self._mirrors:
+            return WINDOW_IS_FULL
+        until, binds = concurrency.ramp.next_at, WINDOW_IS_FULL.binds
+        if self._mirrors or self._paces:
             cost = self._estimate.cost(demand)
             for unit, mirror in self._mirrors.items():
-                ready_at = mirror.ready_at(cost[unit])
-                if ready_at > until:
+                if (ready_at := mirror.ready_at(cost[unit])) > until:
                     until, binds = ready_at, BINDS[unit]
                     if mirror.daily and ready_at > now and not concurrency.in_flight:
                         self.day_spent_until = max(ready_at, mirror.full_at)
-        for unit, pace in self._paces.items():
-            if pace.ready_at > until:
-                until, binds = pace.ready_at, BINDS[unit]
+            for unit, pace in self._paces.items():
+                if (ready_at := pace.ready_at(cost[unit])) > until:
+                    until, binds = ready_at, BINDS[unit]
         return Wait(until, binds) if until > now else None
 
     def grant(self, demand: Demand, now: float) -> Lease:
         cost, sent = self._estimate.cost(demand), self._sent
         self._sent = sent = sent[0] + 1, sent[1] + cost[1], sent[2] + cost[2], sent[3] + cost[3]
-        for unit, mirror in self._mirrors.items():
-            mirror.spend(cost[unit], now)
-        for unit, pace in self._paces.items():
-            pace.spend(cost[unit], now)
+        self._recent_costs.append(cost)
+        if self._mirrors or self._paces:
+            for unit, mirror in self._mirrors.items():
+                mirror.spend(cost[unit], now)
+            for unit, pace in self._paces.items():
+                pace.spend(cost[unit], now)
         lease = Lease(demand, now, cost, sent)
         self._concurrency.enter(lease)
         return lease
 
     def settle(self, lease: Lease, feedback: Feedback, now: float) -> None:
         outcome = feedback.outcome
-        if outcome is Outcome.ANSWERED:
+        if outcome is ANSWERED:
             self._estimate.learn(lease.demand, feedback)
         for said in feedback.announcements:
             unit = said.unit
@@ -89,19 +108,33 @@ class Governor:
             mirror.read(said, lease, outcome, self._sent[unit], now)
             if mirror.daily and mirror.read_as_spent(lease.cost[unit]):
                 self.day_spent_until = mirror.full_at
-        for unit, pace in self._paces.items():
-            pace.ceiling = self._ceiling(unit)
-            if unit is not Unit.REQUESTS and outcome is not Outcome.THROTTLED:
-                pace.correct(lease.cost[unit], _charge(lease, feedback, unit), lease.granted_at)
-        if outcome is Outcome.THROTTLED:
-            unit = self._culprit(feedback)
-            pace = self._paces.get(unit) or self._new_pace(unit, now)
-            pace.refused(lease.cost[unit] or 1, lease.granted_at, feedback.retry_after, now)
+            if pace := self._paces.get(unit):
+                pace.ceiling = self._ceiling(unit)
+        if outcome is THROTTLED:
+            self._throttled(lease, feedback, now)
         self._concurrency.leave(lease, outcome, now)
 
     def restart(self, now: float) -> None:
         """Ramp up again after an outage."""
-        self._concurrency.restart(now)
+        self._concurrency.restart()
+
+    def _throttled(self, lease: Lease, feedback: Feedback, now: float) -> None:
+        if any(_explains(said, lease) for said in feedback.announcements):
+            verdict = Verdict.WALL
+        else:
+            verdict = self._strays.judge(
+                lease.sent[Unit.REQUESTS], lease.granted_at, feedback.retry_after, now
+            )
+        culprit = self._culprit(feedback)
+        if verdict is Verdict.WALL and culprit not in self._paces:
+            self._new_pace(culprit, now)
+        for unit, pace in self._paces.items():
+            pace.refund(lease.cost[unit])
+            if verdict is Verdict.TRIAL:
+                pace.sprint(now - lease.granted_at, now)
+            elif verdict is Verdict.WALL and unit is culprit:
+                pace.typical = self._typical(unit)
+                pace.meet_wall(lease.granted_at, feedback.retry_after, now)
 
     def _culprit(self, feedback: Feedback) -> Unit:
         """The limit behind a 429: of those its body allows, the one with the emptiest bucket."""
@@ -123,10 +156,15 @@ class Governor:
         mirror = self._mirrors[unit] = Mirror(unit, self._share)
         return mirror
 
-    def _new_pace(self, unit: Unit, now: float) -> Pace:
-        pace = self._paces[unit] = Pace(self._sent[unit], self._share, now)
+    def _new_pace(self, unit: Unit, now: float) -> None:
+        pace = Pace(
+            self._sent[unit], self._typical(unit), self._share, now, of_requests=unit is Unit.REQUESTS
+        )
+        self._paces[unit] = pace
         pace.ceiling = self._ceiling(unit)
-        return pace
+
+    def _typical(self, unit: Unit) -> float:
+        return median(cost[unit] for cost in self._recent_costs) or 1
 
     def _ceiling(self, unit: Unit) -> float:
         mirror = self._mirrors.get(unit)
@@ -141,10 +179,6 @@ class Governor:
         return pace.limit * 60 if pace and pace.limit < math.inf else None
 
 
-def _charge(lease: Lease, feedback: Feedback, unit: Unit) -> float:
-    """The most that a call can have been charged in tokens, now that it has ended."""
-    if feedback.outcome is not Outcome.ANSWERED:
-        return 0
-    if feedback.input_tokens is None:
-        return lease.cost[unit]
-    return feedback.input_tokens + (lease.demand.output_cap or feedback.output_tokens or 0)
+def _explains(said: Announcement, lease: Lease) -> bool:
+    """Whether a bucket was too low for a request. The length of an answer is only a guess."""
+    return said.remaining < lease.cost[said.unit] * (2 if said.unit is Unit.OUTPUT_TOKENS else 1)

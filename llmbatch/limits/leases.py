@@ -50,6 +50,7 @@ class Lease:
     granted_at: float
     cost: Amounts = NOTHING
     sent: Amounts = NOTHING  # the cost of every lease up to and including this one
+    crowd: int = 0  # how many were in flight once it had left
 
 
 class Announcement(NamedTuple):

@@ -5,7 +5,7 @@ import math
 from llmbatch.limits.leases import NOTHING, Announcement, Lease, Outcome, Unit
 
 MINUTE, DAY = 60.0, 86_400.0
-MARGIN_SECONDS = 0.15  # of refill are left unspent
+MARGIN_SECONDS = 0.08  # of refill are left unspent
 BELIEF_SECONDS = 1.0  # of readings are needed to believe in more room than was expected
 MEMORY = 0.98  # the weight that past readings keep at each new one
 

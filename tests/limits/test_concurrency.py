@@ -105,6 +105,16 @@ def test_a_busy_client_is_kept_busy_through_its_own_stalls(most):
     assert job.peak <= 1500
 
 
+@pytest.mark.parametrize("slots", [1, 2, 4])
+@pytest.mark.parametrize("latency", [2, 10, 30])
+@pytest.mark.parametrize("spread", [0, 0.3])
+def test_a_gateway_is_not_believed_in_front_of_a_server_that_only_queues(slots, latency, spread):
+    provider = Provider([Limit(Unit.REQUESTS, 10_000)], latency, spread, slots=slots)
+    job = Job(provider).run(400 * latency / slots)
+    assert job.timed_out == 0
+    assert job.peak <= 20
+
+
 def test_random_faults_cost_no_speed():
     job = Job(Provider(latency=0.2, spread=0.5, faults=0.1), max_in_flight=200).run(5)
     assert job.failed > 100

@@ -175,15 +175,27 @@ def test_endless_429s_are_tried_ever_more_rarely():
     assert 10 <= tries <= 25
 
 
-def test_429s_that_come_at_any_rate_do_not_drag_the_pace_to_nothing():
-    class Capricious(Provider):
-        def receive(self, row, now):
-            if self.random.random() < 0.01:
-                return now + self.round_trip, Feedback(Outcome.THROTTLED)
-            return super().receive(row, now)
+@pytest.mark.parametrize("retry_after", [None, 1])
+@pytest.mark.parametrize("share", [0.01, 0.2])
+@pytest.mark.parametrize(("burst", "announced"), [(None, False), (60, True), (1, True), (2, False)], ids=str)
+def test_stray_429s_cost_little_speed(burst, announced, share, retry_after):
+    def answered(share):
+        limits = [Limit(Unit.REQUESTS, 900, burst, announced=announced)] if burst else []
+        provider = Provider(limits, latency=0.5, stray_429s=share, stray_wait=retry_after)
+        job = Job(provider, max_in_flight=12).run(120)
+        assert job.throttled <= (share + 0.1) * job.sent
+        return len(job.accepted)
 
-    job = Job(Capricious(latency=0.5), max_in_flight=50).run(400)
-    assert job.answers_a_second(100, 400) >= 40  # of 100 without the 429s
+    assert answered(share) >= 0.9 * answered(0)
+
+
+def test_a_limit_that_appears_among_strays_is_kept_to():
+    provider = Provider(latency=0.5, stray_429s=0.05)
+    job = Job(provider, max_in_flight=30).run(30)
+    provider.limits, provider.stray_429s = [Limit(Unit.REQUESTS, 600, 2, announced=False)], 0
+    before = job.run(90).throttled
+    assert per_minute(job.run(300), Unit.REQUESTS, 90, 300) >= 0.95 * 600
+    assert job.throttled - before <= 0.05 * 600 * 3.5
 
 
 def test_a_late_reply_does_not_bring_back_room_that_was_spent():

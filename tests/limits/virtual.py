@@ -10,6 +10,10 @@ from llmbatch.limits.governor import BINDS, Governor
 from llmbatch.limits.leases import Announcement, Demand, Feedback, Outcome, Unit
 
 
+def between(chance, low, high):
+    return math.exp(chance.uniform(math.log(low), math.log(high)))
+
+
 class Bucket:
     """Refills continuously and holds `seconds` of its limit."""
 
@@ -115,6 +119,8 @@ class Provider:
     counts_refusals: bool = False
     explains: bool = True  # a 429 names its limit
     faults: float = 0.0
+    stray_429s: float = 0.0  # share of requests refused at any rate
+    stray_wait: float | None = None  # their Retry-After
     seed: int = 0
 
     def __post_init__(self):
@@ -143,6 +149,8 @@ class Provider:
 
     def receive(self, row, now):
         """When the reply lands, and what it says."""
+        if self.stray_429s and self.random.random() < self.stray_429s:
+            return now + self.round_trip, Feedback(Outcome.THROTTLED, retry_after=self.stray_wait)
         charges = self.charges(row)
         wait, unit = max(((it.wait(charges[it.unit], now), it.unit) for it in self.limits), default=(0, 0))
         if any(charges[limit.unit] > limit.meters[0].size for limit in self.limits):
@@ -180,13 +188,14 @@ def rows(prompt=(100, 100), output=(20, 20), cap=50, seed=0):
 
 
 class Job:
-    """Sends rows as fast as the governor allows, and sends again those that were throttled."""
+    """Sends rows as fast as the governor allows. A throttled one rests as asked, and then goes first."""
 
     def __init__(self, provider, source=None, *, share=1.0, max_in_flight=10_000, timeout=600.0, cpu=1e-4):
         self.provider, self.timeout = provider, timeout
         self.governor = Governor(share=share, max_in_flight=max_in_flight, timeout=timeout)
         self.source = iter(rows() if source is None else source)
-        self.waiting = deque()
+        self.upcoming = next(self.source, None)
+        self.resting = []  # (until when, a tie-break, row)
         self.replies = []
         self.now = 0.0
         self.sent = self.throttled = self.timed_out = self.failed = self.peak = 0
@@ -204,7 +213,7 @@ class Job:
                 while replies and replies[0][0] <= self.now:
                     self.land(*heapq.heappop(replies)[2:])
             elif wake_at == math.inf and not replies:
-                assert not self.waiting or governor.day_spent_until, "the job is stuck"
+                assert not (self.upcoming or self.resting) or governor.day_spent_until, "the job is stuck"
                 break
             else:
                 self.now = max(self.now, min(wake_at, until))
@@ -212,15 +221,20 @@ class Job:
 
     def send_what_fits(self):
         for _ in range(32):  # then the event loop has a turn
-            if not self.waiting:
-                if (row := next(self.source, None)) is None:
-                    return math.inf
-                self.waiting.append(row)
-            demand = self.waiting[0].demand
+            rested_at = self.resting[0][0] if self.resting else math.inf
+            row = self.resting[0][2] if rested_at <= self.now else self.upcoming
+            if row is None:
+                return rested_at
+            demand = row.demand
             if wait := self.governor.wait(demand, self.now):
                 assert wait.until > self.now
-                return wait.until + 0.001  # timers fire late
-            self.send(self.waiting.popleft(), self.governor.grant(demand, self.now))
+                until = min(wait.until, rested_at) if rested_at > self.now else wait.until
+                return until + 0.001  # timers fire late
+            if rested_at <= self.now:
+                heapq.heappop(self.resting)
+            else:
+                self.upcoming = next(self.source, None)
+            self.send(row, self.governor.grant(demand, self.now))
             self.now += self.cpu
         return self.now
 
@@ -239,7 +253,7 @@ class Job:
         self.governor.settle(lease, feedback, self.now)
         if feedback.outcome is Outcome.THROTTLED:
             self.throttled += 1
-            self.waiting.append(row)
+            heapq.heappush(self.resting, (self.now + (feedback.retry_after or 0), self.throttled, row))
         self.timed_out += feedback.outcome is Outcome.TIMED_OUT
         self.failed += feedback.outcome is Outcome.FAILED
 
