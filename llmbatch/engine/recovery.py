@@ -110,6 +110,8 @@ class Recovery:
         if not in_outage and (call.failures >= attempts or now - call.first_failure_at > RETRY_FOR_SECONDS):
             if nothing_works and self._progress.waiting == 1:
                 self._lose(member, call.request.model, _outage(member, failure, now), for_good=False)
+                if self._halt.reason:  # the row stays unanswered, so that the job ends as stopped
+                    return now
             return None
         return now + backoff(call.failures, failure.retry_after)
 
