@@ -7,7 +7,6 @@ import signal
 import sys
 import threading
 
-from genai_prices.data_snapshot import get_snapshot
 from support import cli
 
 from llmbatch.limits import backoff, breaker
@@ -18,8 +17,10 @@ DISK_CALLS = frozenset(
 
 # Each process is a fork of one that has loaded all this, and so starts in milliseconds.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload([__name__, "llmbatch.api", "llmbatch.store.schema", "uvloop"])
-get_snapshot()
+processes.set_forkserver_preload(
+    """llmbatch.api llmbatch.cli llmbatch.simulator llmbatch.store.schema genai_prices.data
+    genai_prices.data_snapshot pytest uvloop""".split()
+)
 
 
 def start_doomed(step, *args):

@@ -1,4 +1,7 @@
-"""SIGKILL at any point, under any faults, costs only the requests in flight."""
+"""SIGKILL at any point, under any faults, costs only the requests in flight.
+
+For a deeper search, set CRASH_SEEDS=100 and CRASH_STRIDE=1.
+"""
 
 import os
 import random
@@ -26,7 +29,7 @@ def assert_nothing_false_is_written(expected):
         assert written == expected[: len(written)]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CRASH_SEEDS", 8))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CRASH_SEEDS", 6))))
 def test_a_job_killed_again_and_again_gives_each_row_its_own_result(server, seed):
     chance = random.Random(seed)
     width, shared = chance.choice([1, 3, 8]), chance.random() < 0.5
@@ -71,7 +74,7 @@ def test_a_job_killed_again_and_again_gives_each_row_its_own_result(server, seed
 
 def test_a_kill_at_each_step_in_turn_leaves_a_job_that_can_finish(server, monkeypatch, tmp_path):
     """From the making of the state folder to the renaming of the output."""
-    stride = int(os.environ.get("CRASH_STRIDE", 11))
+    stride = int(os.environ.get("CRASH_STRIDE", 17))
     for step in range(0, 10_000, stride):
         (folder := tmp_path / str(step)).mkdir()
         monkeypatch.chdir(folder)

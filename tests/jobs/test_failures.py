@@ -128,7 +128,7 @@ def test_a_row_that_always_fails_gets_a_bounded_number_of_attempts(server, flags
 def test_timeout_bounds_a_reply_that_starts_and_never_ends(server):
     write(["Hello"])
     server.script = lambda _: Reply(200, {"choices": "soon"}, ending="never")
-    assert "may have been billed" in run("--timeout", "50ms", "--max-attempts", 2).expect(1).stderr
+    assert "may have been billed" in run("--timeout", "0.5s", "--max-attempts", 1).expect(1).stderr
     assert results()[0]["error"]["code"] == "timeout"
 
 

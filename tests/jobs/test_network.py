@@ -118,6 +118,13 @@ def test_a_certificate_is_trusted_when_the_sdk_trusts_it(connect, server, origin
     assert trusted or "certificate" in ended.stderr
 
 
+def test_unlike_the_sdk_both_certificate_variables_count(connect):
+    both = {"SSL_CERT_FILE": "{certificates}/stranger.pem", "SSL_CERT_DIR": "{certificates}/ca"}
+    connect("https://localhost", both)
+    assert not sdk_is_answered()
+    run("--max-outage", "1ms").expect(0)
+
+
 @pytest.mark.parametrize(
     ("variables", "named"),
     [
