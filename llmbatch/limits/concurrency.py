@@ -6,6 +6,7 @@ number in flight over the latency, and the larger window is kept only if it rais
 """
 
 import math
+from collections import deque
 
 from llmbatch.limits.cohort import TICK, Cohort, Reading
 from llmbatch.limits.leases import Lease, Outcome, Unit
@@ -35,7 +36,8 @@ class Concurrency:
         self.ramp = Ramp()
         self._promised = math.inf  # requests a second, if the server announces a limit
         self._answered = False
-        self._landed = self._answers = 0
+        self._landed = 0
+        self._answers: deque[float] = deque()  # when they came, over the time of one reply
         self._began_at = 0.0
         self._roomy = False  # it has served more than a handful at once
         self._latency, self._quickest = 0.0, math.inf
@@ -89,7 +91,8 @@ class Concurrency:
 
     def _begin(self, lease: Lease, now: float) -> None:
         self._answered = True
-        self._answers, self._began_at = 0, lease.granted_at
+        self._answers.clear()
+        self._began_at = lease.granted_at
         self._latency = self._latency or now - lease.granted_at + TICK
         self._aim(self._cohort.window)
 
@@ -104,9 +107,12 @@ class Concurrency:
             self._aim(max(self.window, min(self._most, math.ceil(self.window * self._stride()))))
 
     def _step_ahead(self, now: float) -> None:
-        """Takes as much of the next step as the answers so far show to be safe."""
-        self._answers += 1
-        drained = self._answers / (now - self._began_at + TICK) * self._timeout * QUEUE_SHARE
+        """Takes as much of the next step as the latest answers show to be safe."""
+        seconds = min(now - self._began_at, self._latency) + TICK
+        self._answers.append(now)
+        while self._answers[0] < now - seconds:
+            self._answers.popleft()
+        drained = len(self._answers) / seconds * self._timeout * QUEUE_SHARE
         window = int(min(self._most, self._cohort.window * LONGEST_STRIDE, drained))
         if self._roomy and window > self.window:
             self._aim(window)

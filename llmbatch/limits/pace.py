@@ -27,6 +27,7 @@ SHARE_SECONDS = 600  # a share of a probed limit is kept to for this long, then 
 STEP_TURNS = {"requests": 120, "tokens": 48}
 STEP_SECONDS, FIRST_STEP_TURNS = 6.0, 12
 SPRINT, SPRINT_DOUBLING_SECONDS = 4, 0.25
+CLEAR_TURNS = 15  # a sprint that gets this far began with room to spare
 
 
 class Pace:
@@ -47,6 +48,7 @@ class Pace:
         self._paid_at = self._paused_until = -math.inf
         self._wary_seconds = 0.0
         self._sprint_began: float | None = None
+        self._before_sprint = 0.0
 
     @property
     def rate(self) -> float:
@@ -86,8 +88,12 @@ class Pace:
         self._rate = self._base = max(SPRINT * self.rate, self.typical / (1.2 * round_trip + 0.001))
         self._sprint_began, self._wary_seconds, self.limit = now, 0.0, math.inf
         self._paid_at = now - self.typical / self._rate
+        self._before_sprint = self._runs.accepted
 
     def meet_wall(self, sent_at: float, retry_after: float | None, now: float) -> None:
+        sprinted = self._runs.accepted - self._before_sprint
+        if self._sprint_began is not None and sprinted > CLEAR_TURNS * self.typical:
+            self._runs, self._born_at = Runs(sprinted, now), now  # what was measured before was not the limit
         runs = self._runs
         if runs.end(sent_at, now):
             if not runs.wall_stands:
