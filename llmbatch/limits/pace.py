@@ -1,12 +1,13 @@
 """An even rate of sending, learned from 429s, for the limits that headers do not show.
 
 A wall of 429s pauses everyone. The limit then lies between the rate that was accepted and the rate that
-was refused. The pace resumes between the two, climbs back to the refused rate in one step of time, and
+was refused. The pace resumes between the two, climbs back to the refused rate in one step, and
 from there climbs ever faster until it meets the next wall.
 """
 
 import math
 
+from llmbatch.limits.climbs import Climb, Sprint
 from llmbatch.limits.runs import Runs
 
 CATCH_UP_SECONDS = 0.05  # a sender that wakes late may make up this much
@@ -26,7 +27,7 @@ SHARE_SECONDS = 600  # a share of a probed limit is kept to for this long, then 
 # Climbing. A step takes at least this many turns and seconds, but less while the pace is a young guess.
 STEP_TURNS = {"requests": 120, "tokens": 48}
 STEP_SECONDS, FIRST_STEP_TURNS = 6.0, 12
-SPRINT, SPRINT_DOUBLING_SECONDS = 4, 0.25
+SPRINT = 4  # times the pace
 CLEAR_TURNS = 15  # a sprint that gets this far began with room to spare
 
 
@@ -40,28 +41,25 @@ class Pace:
         self._share = share
         self._counts = "requests" if of_requests else "tokens"
         self._runs = Runs(sent, now)
-        self._born_at = self._climbs_from = now
-        self._rate = self._base = self._refused_rate = math.inf
-        self._refused = 0.0
-        self._gap, self._steps = 1.0, 0.0
-        self._step_turns = self._step_seconds = 1.0
+        self._born_at = now
+        self._rate = self._refused_rate = math.inf
+        self._refused = 0.0  # by the latest wall
+        self._rise: Climb | Sprint | None = None
         self._paid_at = self._paused_until = -math.inf
         self._wary_seconds = 0.0
-        self._sprint_began: float | None = None
-        self._before_sprint = 0.0
 
     @property
     def rate(self) -> float:
-        unbound = self._sprint_began is not None and self._share == 1
-        return self._rate if unbound or self._rate < self.ceiling else self.ceiling
+        if self._rate < self.ceiling or (self._share == 1 and isinstance(self._rise, Sprint)):
+            return self._rate
+        return self.ceiling
 
     def ready_at(self, cost: float) -> float:
         """A request pays up to a turn before it goes and the rest after, so a large one does not starve."""
         if not self._runs.length:
             return self._paused_until
-        return self._paid_at + max(
-            min(cost, self.typical) / self.rate, self._wary_seconds / self._runs.length
-        )
+        turn = min(cost, self.typical) / self.rate
+        return self._paid_at + max(turn, self._wary_seconds / self._runs.length)
 
     def spend(self, cost: float, now: float) -> None:
         due = self.ready_at(cost) if self._runs.length else now
@@ -71,12 +69,10 @@ class Pace:
         if now > due + IDLE_SECONDS:
             self._runs.skip(now - due)
         self._paid_at = (due if on_time else now) + max(0, cost - self.typical) / self.rate
-        if self._sprint_began is not None:
-            self._rate = self._base * 2 ** min(40, (now - self._sprint_began) / SPRINT_DOUBLING_SECONDS)
-        elif on_time and self._rate < self.ceiling and now >= self._climbs_from:  # idling proves nothing
-            self._steps += min(1 / self._step_turns, cost / self._rate / self._step_seconds)
-            steps = self._steps
-            self._rate = self._base * self._gap ** min(steps, 3) * (1 + 0.02 * steps**3)
+        if isinstance(rise := self._rise, Sprint):
+            self._rate = rise.rate_at(now)
+        elif rise and on_time and self._rate < self.ceiling:  # idling proves nothing
+            self._rate = rise.after_turn(cost / self._rate, now)
 
     def refund(self, cost: float) -> None:
         cost = self._payable(cost)
@@ -85,22 +81,21 @@ class Pace:
 
     def sprint(self, round_trip: float, now: float) -> None:
         """Goes so fast that a limit, if there is one, refuses the next few requests."""
-        self._rate = self._base = max(SPRINT * self.rate, self.typical / (1.2 * round_trip + 0.001))
-        self._sprint_began, self._wary_seconds, self.limit = now, 0.0, math.inf
+        self._rate = max(SPRINT * self.rate, self.typical / (1.2 * round_trip + 0.001))
+        self._rise = Sprint(self._rate, now, self._runs.accepted)
+        self._wary_seconds, self.limit = 0.0, math.inf
         self._paid_at = now - self.typical / self._rate
-        self._before_sprint = self._runs.accepted
 
     def meet_wall(self, sent_at: float, retry_after: float | None, now: float) -> None:
-        sprinted = self._runs.accepted - self._before_sprint
-        if self._sprint_began is not None and sprinted > CLEAR_TURNS * self.typical:
+        sprint = self._rise if isinstance(self._rise, Sprint) else None
+        if sprint and (sprinted := self._runs.accepted - sprint.accepted_before) > CLEAR_TURNS * self.typical:
             self._runs, self._born_at = Runs(sprinted, now), now  # what was measured before was not the limit
         runs = self._runs
         if runs.end(sent_at, now):
             if not runs.wall_stands:
                 self._refused = 0.0
-                if self._sprint_began is None:
+                if not sprint:
                     self._refused_rate = self.rate
-            self._sprint_began = None
             # A run that may well be refused starts slowly enough for a 429 to come back first.
             doubtful = runs.wall_stands or runs.only_a_burst
             self._wary_seconds = min(1.0, 1.2 * (now - sent_at)) if doubtful else 0.0
@@ -140,15 +135,17 @@ class Pace:
             accepted, seconds = accepted + weight, seconds + weight / self.ceiling
         self.limit = limit = accepted / seconds
         gap = min(WIDEST, max(NARROWEST, self._refused_rate / limit))
-        self._base, self._gap = limit * UNDERSHOOT * gap**HEAD_START, gap ** (1 - HEAD_START)
-        self._steps, self._climbs_from = 0.0, now
-        youth = 3 * (SHORTEST_PAUSE if runs.only_a_burst else self._paused_until - self._born_at)
-        wall_turns = 2 * (now - runs.wall_began) * limit / self.typical  # a window shows only once it is full
-        young_turns = FIRST_STEP_TURNS + youth * limit / self.typical
-        self._step_turns = max(wall_turns, min(STEP_TURNS[self._counts], young_turns))
-        self._step_seconds = min(STEP_SECONDS, youth)
+        base, begins_at = limit * UNDERSHOOT * gap**HEAD_START, now
         if announced and runs.only_a_burst:
-            self._base = math.inf
+            base = math.inf
         elif self._share < 1 and not announced and not runs.only_a_burst and gap < 1.25:
-            self._base, self._climbs_from = limit * self._share, now + SHARE_SECONDS
-        self._rate = self._base
+            base, begins_at = limit * self._share, now + SHARE_SECONDS
+        self._rate, self._rise = base, Climb(base, gap ** (1 - HEAD_START), *self._step(now), begins_at)
+
+    def _step(self, now: float) -> tuple[float, float]:
+        """The turns and the seconds that a step of the climb takes."""
+        runs, turns_a_second = self._runs, self.limit / self.typical
+        youth = 3 * (SHORTEST_PAUSE if runs.only_a_burst else self._paused_until - self._born_at)
+        turns = min(STEP_TURNS[self._counts], FIRST_STEP_TURNS + youth * turns_a_second)
+        wall_turns = 2 * (now - runs.wall_began) * turns_a_second  # a window shows only once it is full
+        return max(turns, wall_turns), min(STEP_SECONDS, youth)
