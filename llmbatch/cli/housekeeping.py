@@ -92,7 +92,8 @@ def clear(
 @with_settings("state_dir")
 def repair(**flags: Any) -> None:
     """Save what can still be read of a damaged database, and keep the old file."""
-    from llmbatch.report.words import counted, short_path
+    from llmbatch.phrases import counted
+    from llmbatch.report.words import short_path
     from llmbatch.store.repair import repair
 
     answers, old = repair(Path(resolve(flags).settings.state_dir))
@@ -100,7 +101,7 @@ def repair(**flags: Any) -> None:
 
 
 def _remove(flags: dict[str, Any], age: float, *, unfinished_too: bool) -> None:
-    from llmbatch.report.words import counted
+    from llmbatch.phrases import counted
     from llmbatch.store.cache import remove
 
     with existing_state(flags) as state:

@@ -1,6 +1,5 @@
 """A job over many files: every one is checked, then each is answered, by a Ray task of its own."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -74,7 +73,7 @@ class Driver:
             shard_ledgers.absorb(state, number, [shard.state_dir for shard in checked])
         if len(summaries) == len(checked) and not any(summary.stop for summary in summaries.values()):
             halt.reason = None  # it came too late to leave anything undone
-        seconds, spend = time.monotonic() - halt.began, ledger.spend_in(state, ledger.Scope(number))
+        seconds, spend = halt.seconds, ledger.spend_in(state, ledger.Scope(number))
         whole = Summary(
             number, job.output, job.simulated, self._total().rows, seconds, spend, stop=halt.reason
         )

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from llmbatch.cluster.crew import Crew
 from llmbatch.cluster.relay import Relay
 from llmbatch.engine.events import Listener, Progress, Summary
-from llmbatch.engine.file_jobs import Order, ready, run_order, shown
+from llmbatch.engine.file_jobs import Order, ready, run_order
 from llmbatch.engine.halt import Halt, Interrupted
 from llmbatch.engine.thread import EngineThread
 from llmbatch.errors import UsageError
+from llmbatch.phrases import shown
 from llmbatch.rows.output import default_output
 from llmbatch.settings import Choices
 from llmbatch.store import jobs

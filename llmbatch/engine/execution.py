@@ -13,8 +13,8 @@ from llmbatch.engine.halt import Halt, Stop
 from llmbatch.engine.pipeline import Pipeline
 from llmbatch.engine.preparation import Preparation
 from llmbatch.engine.summing import sum_up
+from llmbatch.phrases import counted
 from llmbatch.providers.pools import Pool
-from llmbatch.report.words import counted
 from llmbatch.rows.results import Renderer
 from llmbatch.store import jobs
 from llmbatch.store.batches import has_open_batches
@@ -46,15 +46,12 @@ Feed = Callable[[Pipeline], Awaitable[None]]
 
 
 class Execution:
-    def __init__(
-        self, prepared: Preparation, sink: Sink, listener: Listener, halt: Halt, began: float
-    ) -> None:
+    def __init__(self, prepared: Preparation, sink: Sink, listener: Listener, halt: Halt) -> None:
         settings = prepared.settings
         self._prepared = prepared
         self._sink = sink
         self._listener = levels.watched(listener, settings, prepared.state)
         self._halt = halt
-        self._began = began
         self._renderer = Renderer(
             sampled=bool(settings.samples), raw=prepared.raw, simulated=settings.simulate
         )
@@ -78,7 +75,7 @@ class Execution:
                 await self._write(to_the_end=True, skip_gaps=feed is None)
                 output = self._sink.close(whole=halt.reason is None)
         self._listener.progressed(progress)
-        summary = sum_up(prepared, halt, output, time.monotonic() - self._began)
+        summary = sum_up(prepared, halt, output, halt.seconds)
         summary = levels.judge(summary, prepared.settings, prepared.state, self._listener)
         with halt.catching(prepared.state.folder):
             self._save(summary)

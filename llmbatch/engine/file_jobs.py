@@ -15,7 +15,7 @@ from llmbatch.engine.execution import Execution
 from llmbatch.engine.halt import Halt
 from llmbatch.engine.preparation import Preparation, prepare
 from llmbatch.errors import UsageError
-from llmbatch.report.words import counted
+from llmbatch.phrases import counted, shown
 from llmbatch.rows.output import STANDARD_STREAM, Output, default_output
 from llmbatch.rows.writers import open_writer, output_format
 from llmbatch.settings import Choices, Settings
@@ -115,18 +115,13 @@ def checked(
 
 
 async def run_order(order: Order, listener: Listener, halt: Halt) -> Summary:
-    began, job, settings, output = (
-        time.monotonic(),
-        order.job,
-        order.choices.settings,
-        Output(order.job.output),
-    )
+    job, settings, output = order.job, order.choices.settings, Output(order.job.output)
     with ExitStack() as stack:
         prepared = ready(order, stack, listener, halt)
         if settings.deadline and job.deadline_at is None:
-            job.deadline_at = time.time() + settings.deadline - (time.monotonic() - began)
+            job.deadline_at = time.time() + settings.deadline - halt.seconds
         sink = FileSink(output, stack.enter_context(output.open()), prepared)
-        summary = await Execution(prepared, sink, listener, halt, began).run()
+        summary = await Execution(prepared, sink, listener, halt).run()
     return replace(summary, output=str(output.partial)) if summary.stop and not output.is_stream else summary
 
 
@@ -183,19 +178,17 @@ def readable_input(state: State, source: str) -> Path:
     folder, digest = state.subfolder("inputs").resolve(), hashlib.sha256()
     with (
         nullcontext(sys.stdin.buffer) if source == STANDARD_STREAM else path.open("rb") as pipe,
-        tempfile.NamedTemporaryFile(dir=folder, delete=False) as copy,
+        tempfile.TemporaryDirectory(dir=folder) as scratch,
     ):
         if pipe.isatty():
             raise UsageError("Nothing is piped into llmbatch. Name an input file, or pipe one in.")
-        while block := pipe.read(1 << 20):
-            digest.update(block)
-            copy.write(block)
-    return Path(copy.name).replace(folder / digest.hexdigest()[:32])
+        (draft := Path(scratch, "input")).touch(mode=0o600)
+        with draft.open("wb") as copy:
+            while block := pipe.read(1 << 20):
+                digest.update(block)
+                copy.write(block)
+        return draft.replace(folder / digest.hexdigest()[:32])
 
 
 def _is_kept(state: State, path: Path) -> bool:
     return path.parent == state.folder.resolve() / "inputs"
-
-
-def shown(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

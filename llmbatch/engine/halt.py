@@ -24,12 +24,16 @@ class Stop:
 
 class Halt:
     def __init__(self) -> None:
-        self.began = time.monotonic()
+        self._began = time.monotonic()
         self.reason: Stop | None = None
         self.abandon = False  # do not wait for the requests in flight
         self.cancel_batches = False  # keep what they have finished, and send nothing more
         self.storage_failed = False
         self.bug: Exception | None = None
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
 
     @property
     def is_interrupted(self) -> bool:
@@ -48,7 +52,7 @@ class Halt:
     ) -> None:
         """Sending ends early enough for the last replies to land."""
         if limit:
-            left = limit - min(closing, limit / 10) - (time.monotonic() - self.began)
+            left = limit - min(closing, limit / 10) - self.seconds
             if left <= min(landing_seconds, limit / 2):
                 self.stop(Stop("time_limit", f"The time limit of {limit:g} s has come."))
             self.abandon |= left <= 0

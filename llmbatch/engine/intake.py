@@ -8,8 +8,8 @@ from llmbatch import jsonio
 from llmbatch.engine.work import LaneName
 from llmbatch.errors import RowError, UsageError
 from llmbatch.jsonio import Json
+from llmbatch.phrases import counted
 from llmbatch.providers.wires import EMBEDDINGS, Conversation, Status
-from llmbatch.report.words import counted
 from llmbatch.rows.keys import Keys
 from llmbatch.rows.output import STANDARD_STREAM
 from llmbatch.rows.records import Fault, Record, field_names, find_field, folded

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -122,7 +121,7 @@ async def run_stream(handover: Handover, choices: Choices, listener: Listener, h
                 pipeline.scheduler.more_to_come = False
                 pipeline.woken.set()
 
-            return await Execution(prepared, handover, listener, halt, time.monotonic()).run(feed)
+            return await Execution(prepared, handover, listener, halt).run(feed)
 
 
 def _size(record: Record | Fault) -> int:

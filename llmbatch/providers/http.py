@@ -1,9 +1,13 @@
 """Inference requests over HTTP. Nothing else knows which client library sends them."""
 
+import os
 import sys
 from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
+
+# Huge pages make pyreqwest's allocator hold a fifth more memory, for no more speed. It looks when it loads.
+os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
 
 # Imported now because pyreqwest aborts the process if it must load them with no file handle left.
 from pyreqwest import exceptions

@@ -4,7 +4,8 @@ import time
 from collections.abc import Iterator
 
 from llmbatch.engine.events import Summary
-from llmbatch.report.words import command, counted, dollars, printable, short_path, span
+from llmbatch.phrases import counted
+from llmbatch.report.words import command, dollars, printable, short_path, span
 from llmbatch.settings import Settings
 from llmbatch.store.ledger import Spend
 

@@ -11,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from llmbatch.engine.events import Briefing, Listener, Progress, Summary
+from llmbatch.phrases import counted
 from llmbatch.report import closing
 from llmbatch.report.meter import Meter
-from llmbatch.report.words import aligned, counted, plain_console, printable, source_name
+from llmbatch.report.words import aligned, plain_console, printable, source_name
 from llmbatch.rows.records import field_names
 from llmbatch.settings import Settings
 

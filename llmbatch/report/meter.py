@@ -3,7 +3,8 @@
 from collections import deque
 
 from llmbatch.engine.events import Progress
-from llmbatch.report.words import counted, dollars, span
+from llmbatch.phrases import counted
+from llmbatch.report.words import dollars, span
 
 WINDOW_SECONDS = 30
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from rich.cells import cell_len
 from rich.console import Console
 
+from llmbatch.phrases import shown
 from llmbatch.settings import Settings
 
 # Control codes, lone surrogates, and marks that reorder a line.
@@ -44,10 +45,6 @@ def span(seconds: float) -> str:
     return f"{seconds:.{1 if seconds < 10 else 0}f} s"
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """A table as lines that end with their last word. The columns numbered in `right` are flush right."""
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -60,8 +57,7 @@ def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[
 
 
 def short_path(name: str | Path) -> str:
-    path = Path(name)
-    return printable(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    return printable(shown(Path(name)))
 
 
 def source_name(path: str, state_folder: str | Path) -> str:

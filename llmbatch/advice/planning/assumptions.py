@@ -7,7 +7,8 @@ from llmbatch.advice.planning.rehearsal import ASSUMED_ANSWER, ASSUMED_DIMENSION
 from llmbatch.advice.planning.ways import Way, assumes_limits
 from llmbatch.engine.budgets import has_spend_cap
 from llmbatch.limits.deadline import ASSUMED_RPM, ASSUMED_TPM
-from llmbatch.report.words import counted, dollars
+from llmbatch.phrases import counted
+from llmbatch.report.words import dollars
 from llmbatch.settings import Settings
 
 

@@ -6,7 +6,8 @@ from llmbatch.advice.planning.plan import Plan
 from llmbatch.advice.planning.ranges import Range
 from llmbatch.advice.planning.ways import Way
 from llmbatch.jsonio import Json
-from llmbatch.report.words import aligned, counted, dollars, printable, span
+from llmbatch.phrases import counted
+from llmbatch.report.words import aligned, dollars, printable, span
 
 REQUEST_CHARACTERS = 2000
 LABELS = {

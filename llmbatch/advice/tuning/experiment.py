@@ -10,10 +10,11 @@ from llmbatch.advice.tuning.question import Question
 from llmbatch.advice.tuning.sampling import Sample, draw
 from llmbatch.advice.tuning.trials import ALONE, Bench, Outcome, Trial, new_job
 from llmbatch.engine.events import Listener
-from llmbatch.engine.file_jobs import readable_input, shown
+from llmbatch.engine.file_jobs import readable_input
 from llmbatch.engine.halt import Halt
 from llmbatch.engine.preparation import Preparation
 from llmbatch.errors import UsageError
+from llmbatch.phrases import shown
 from llmbatch.providers.wires import EMBEDDINGS
 from llmbatch.rows.records import find_field, no_such_field
 from llmbatch.settings import Choices

@@ -7,8 +7,9 @@ from llmbatch.advice.tuning import words
 from llmbatch.advice.tuning.findings import Findings, Measurement
 from llmbatch.advice.tuning.statistics import Estimate
 from llmbatch.jsonio import Json
+from llmbatch.phrases import counted
 from llmbatch.report.costs.sheet import Sheet, Table
-from llmbatch.report.words import counted, dollars, span
+from llmbatch.report.words import dollars, span
 
 SCORES = ("agreement", "loss", "accuracy", "accuracy_change")
 

@@ -1,7 +1,6 @@
 """A trial is one job: the sample, answered at one pack size. Size 1 asks each row alone, twice."""
 
 import math
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -82,7 +81,7 @@ class Bench:
     async def run(self, trial: Trial, listener: Listener, halt: Halt) -> Outcome:
         results = Collector()
         with self._prepared(trial.size) as prepared:
-            summary = await Execution(prepared, results, listener, halt, time.monotonic()).run()
+            summary = await Execution(prepared, results, listener, halt).run()
         if stop := summary.stop:
             if stop.cause == "spend_cap" and stop.flags:  # it names what was left of the cap
                 message = f"The next request could take the trials past --max-cost {self._choices.settings.max_cost:g}."

@@ -9,8 +9,9 @@ from llmbatch.advice.tuning.findings import LEAST_PACKS, Findings, Standing, Ver
 from llmbatch.advice.tuning.sampling import Sample
 from llmbatch.advice.tuning.trials import ALONE, Trial
 from llmbatch.engine.preparation import Preparation
+from llmbatch.phrases import counted
 from llmbatch.report.closing import cost_in_words
-from llmbatch.report.words import counted, dollars
+from llmbatch.report.words import dollars
 from llmbatch.settings import Settings
 
 

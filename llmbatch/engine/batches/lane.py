@@ -14,10 +14,10 @@ from llmbatch.engine.dispatcher import Dispatcher
 from llmbatch.engine.halt import Stop
 from llmbatch.engine.pipeline import Pipeline
 from llmbatch.engine.recovery import stop_for
+from llmbatch.phrases import counted
 from llmbatch.providers.batch_api import BatchApi
 from llmbatch.providers.failures import Code, Failure
 from llmbatch.providers.sdk import CallFailed
-from llmbatch.report.words import counted
 
 FIRST_POLL, LONGEST_POLL = 0.25, 60.0
 MOST_VALIDATING = 8  # a full queue shows only after validation, so more would be uploaded in vain

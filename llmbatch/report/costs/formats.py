@@ -49,7 +49,7 @@ def as_markdown(sheet: Sheet) -> str:
         Table(chart.title, [chart.title, ""], [(bar.label, bar.text) for bar in chart.bars])
         for chart in sheet.bars
     ]
-    blocks += [markdown.table(table.header, table.body, table.labels) for table in (*sheet.tables, *charts)]
+    blocks += [markdown.table(table.header, table.body) for table in (*sheet.tables, *charts)]
     return _paragraphs(blocks)
 
 
@@ -77,7 +77,7 @@ def _paragraphs(blocks: Sequence[str]) -> str:
 
 def _ruled(table: Table) -> list[str]:
     cells = [list(map(one_line, row)) for row in (table.header, *table.body)]
-    header, *rows = aligned(cells, right=range(table.labels, len(table.header)))
+    header, *rows = aligned(cells, right=range(1, len(table.header)))
     rule = RULE * cell_len(header)
     if table.total:
         rows.insert(-1, rule)

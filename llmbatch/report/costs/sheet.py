@@ -13,7 +13,6 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     total: Sequence[str] = ()
-    labels: int = 1  # how many columns come before the figures
 
     @property
     def body(self) -> list[Sequence[str]]:

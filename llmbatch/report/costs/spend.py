@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from llmbatch.jsonio import Json
+from llmbatch.phrases import counted
 from llmbatch.report.closing import cost_in_words
 from llmbatch.report.costs.sheet import Bar, Bars, Sheet, Table
-from llmbatch.report.words import counted, dollars, source_name
+from llmbatch.report.words import dollars, source_name
 from llmbatch.store import jobs, ledger
 from llmbatch.store.ledger import Scope, Spend, utc
 from llmbatch.store.state import State

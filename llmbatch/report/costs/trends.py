@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby, islice, pairwise
 
+from llmbatch.phrases import counted
 from llmbatch.report.costs.sheet import Bar, Bars, Curve
 from llmbatch.report.costs.spend import cost_briefly
 from llmbatch.report.latency import PERCENTILES
-from llmbatch.report.words import counted
 from llmbatch.store import jobs, ledger
 from llmbatch.store.ledger import DAY, HOUR, Scope, Spend, utc
 from llmbatch.store.limits import limits_of
