@@ -38,7 +38,7 @@ def _parameter(name: str, grouped: bool) -> inspect.Parameter:
     is_switch = default is False
     option = typer.Option(
         *filter(None, (flag(name), declared.short)),
-        metavar=declared.metavar or None,
+        metavar=declared.metavar or " ",
         help=explained(name),
         show_default=False,
         rich_help_panel=declared.panel if grouped else None,

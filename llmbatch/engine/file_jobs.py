@@ -171,9 +171,9 @@ def readable_input(state: State, source: str) -> Path:
     path = Path(source).expanduser()
     if source != STANDARD_STREAM and not (path.is_fifo() or path.is_char_device() or source == "/dev/stdin"):
         if not path.is_file():
-            raise UsageError(
-                f"Cannot read {source}: {'it is a folder' if path.is_dir() else 'there is no such file'}."
-            )
+            fault = "it is a folder" if path.is_dir() else "there is no such file"
+            hint = " A pattern needs --ray; or pipe the files in, and read -." if "*" in source else ""
+            raise UsageError(f"Cannot read {source}: {fault}.{hint}")
         return path.parent.resolve() / path.name
     folder, digest = state.subfolder("inputs").resolve(), hashlib.sha256()
     with (

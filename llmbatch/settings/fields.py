@@ -173,5 +173,6 @@ def flag(name: str) -> str:
 
 
 def explained(name: str) -> str:
-    default = getattr(Settings, name)
-    return DECLARATIONS[name].help + (f" Default: {default}." if default else "")
+    declared, default = DECLARATIONS[name], getattr(Settings, name)
+    unit = "s" if declared.parse is p.duration else ""
+    return declared.help + (f" Default: {default}{unit}." if default else "")
