@@ -129,7 +129,7 @@ class Pace:
 
     def _slow_down(self, now: float) -> None:
         runs, announced = self._runs, self.ceiling < math.inf
-        accepted, seconds = runs.sample(self.typical, self._paused_until)
+        accepted, seconds = runs.sample(self.typical, self._paused_until, generous=announced)
         if announced:
             weight = max(0, ANNOUNCED_TURNS * self.typical - accepted)
             accepted, seconds = accepted + weight, seconds + weight / self.ceiling

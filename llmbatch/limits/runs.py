@@ -8,6 +8,7 @@ from collections import deque
 from typing import NamedTuple
 
 SAMPLE_REQUESTS = 60  # a rate is measured over at least this many, where there are that many
+GENEROUS_SECONDS = 6
 
 
 class Run(NamedTuple):
@@ -53,13 +54,20 @@ class Runs:
         self.length, self._paused_at = 0, now
         return True
 
-    def sample(self, typical: float, until: float) -> tuple[float, float]:
-        """What was accepted since a recent run began, and in how many seconds."""
+    def sample(self, typical: float, until: float, *, generous: bool = False) -> tuple[float, float]:
+        """What was accepted since a recent run began, and in how many seconds.
+
+        The very first run spent the provider's burst, so it overstates the rate. A `generous` sample takes
+        it in rather than be short, which suits a rate that an announced limit will cap.
+        """
         latest = self.wall_began - (until - self.wall_began)  # a long wall is earned over a long time
+        if generous:
+            latest = min(latest, until - GENEROUS_SECONDS)
         for index in reversed(range(len(self._runs))):
             began_at, accepted_before, idle_before = self._runs[index]
             accepted = self.accepted - accepted_before
-            # The very first run spent the provider's burst, so it overstates the rate.
-            if began_at <= latest and (accepted >= SAMPLE_REQUESTS * typical or index == 1):
+            if began_at <= latest and (
+                accepted >= SAMPLE_REQUESTS * typical or (index == 1 and not generous)
+            ):
                 break
         return max(accepted, typical), max(until - began_at - (self._idle - idle_before), 0.001)

@@ -35,13 +35,13 @@ def during(server, span, reply):
 
 def test_an_outage_gets_one_probe_at_a_time_and_costs_no_row_its_attempts(server):
     prompts = write(texts(150))
-    during(server, range(40, 85), lambda: down(0.02))
-    ended = run(*MODEL, "--concurrency", 8, "--max-attempts", 3).expect(0)
+    during(server, range(40, 110), lambda: down(0.02))
+    ended = run(*MODEL, "--concurrency", 8, "--max-attempts", 7).expect(0)
     assert_answered(prompts)
     assert "seems to be down" in ended.stderr
     assert "is back" in ended.stderr
     assert server.stats.repeats == 0
-    probes = server.requests[70:86]
+    probes = server.requests[70:111]
     assert all(later.at - earlier.at >= 0.02 for earlier, later in pairwise(probes))
 
 

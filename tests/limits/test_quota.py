@@ -4,7 +4,7 @@ import math
 from itertools import chain, islice, repeat
 
 import pytest
-from limits.virtual import DailyLimit, Job, Limit, Provider, Row, rows
+from limits.virtual import DailyLimit, Job, Limit, Provider, Row, SlidingWindow, rows
 
 from llmbatch.limits.governor import Governor
 from llmbatch.limits.leases import Announcement, Binds, Demand, Feedback, Outcome, Unit, Wait
@@ -108,6 +108,11 @@ def test_an_unannounced_token_limit_is_found(explains):
     job = Job(provider, rows(prompt=(50, 2000))).run(600)
     assert job.used(Unit.TOKENS) >= 0.95 * 3_000_000
     assert job.throttled <= 0.05 * job.sent
+
+
+def test_a_sliding_minute_that_replays_the_slow_start_does_not_lower_the_pace():
+    job = Job(Provider([Limit(Unit.REQUESTS, 1500, kind=SlidingWindow)], latency=1.5, spread=0.6)).run(120)
+    assert per_minute(job, Unit.REQUESTS, 70, 120) >= 0.9 * 1500
 
 
 def test_a_daily_bucket_is_spent_at_full_speed_and_then_stops_the_job():

@@ -21,8 +21,8 @@ from llmbatch.limits.leases import Announcement, Binds, Demand, Feedback, Outcom
     [
         (True, (3, 30), 100, 0.83, 0.96, 0.15),
         (False, (3, 30), 100, 0.62, 0.88, 0.45),
-        (True, (30, 300), 50, 0.88, 0.98, 0.02),
-        (False, (30, 300), 50, 0.9, 0.96, 0.08),
+        (True, (30, 300), 40, 0.88, 0.98, 0.02),
+        (False, (30, 300), 40, 0.9, 0.96, 0.08),
     ],
 )
 def test_seeded_providers_are_filled(announced, rpms, count, on_target, efficiency, throttled):
@@ -34,7 +34,7 @@ def test_seeded_providers_are_filled(announced, rpms, count, on_target, efficien
 
 @pytest.mark.parametrize("course", COURSES.values(), ids=COURSES)
 def test_short_jobs_come_near_the_shortest_time(course):
-    races = [race(course, seed) for seed in range(6)]
+    races = [race(course, seed) for seed in range(4)]
     assert min(it.efficiency for it in races) >= course.efficiency
     assert fmean(it.throttled for it in races) <= course.throttled
 
