@@ -25,9 +25,11 @@ def loads_exactly(text: bytes | str) -> Any:
 
 def dumps(value: Any) -> bytes:
     try:
-        return orjson.dumps(value)
+        text = orjson.dumps(value)
     except orjson.JSONEncodeError:
         return json.dumps(value, separators=(",", ":")).encode()
+    # orjson leaves its result in a buffer some ten times as large. A copy holds only what it needs.
+    return text if len(text) < 1000 else bytes(memoryview(text))
 
 
 def canonical(value: Any) -> bytes:

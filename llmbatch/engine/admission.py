@@ -16,7 +16,7 @@ from llmbatch.providers.failures import Code
 from llmbatch.providers.prices import STANDARD
 from llmbatch.providers.wires import EMBEDDINGS
 
-MEMORY_BYTES = 20 << 20  # of requests and expected replies; each is held two or three times over
+MEMORY_BYTES = 16 << 20  # of requests and expected replies; each is held two or three times over
 BYTES_A_CALL, BYTES_A_ROW = 1000, 500
 LONGEST_SHARED_PAUSE = 120
 

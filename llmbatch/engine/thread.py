@@ -6,12 +6,13 @@ can never land in the middle of a commit.
 
 import asyncio
 import gc
+import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Generic, TypeVar
 
 from llmbatch.engine.halt import Halt
@@ -62,6 +63,7 @@ class EngineThread(Generic[T]):
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         try:
+            _run_as_batch()
             with _rarer_collections(), asyncio.Runner(loop_factory=_new_loop) as runner:
                 outcome = runner.run(work())
         except BaseException as error:
@@ -82,6 +84,13 @@ def _rarer_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(usual, *older)
+
+
+def _run_as_batch() -> None:
+    """Otherwise this thread and the HTTP client's, which inherit it, preempt each other at every wake-up."""
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:

@@ -20,7 +20,7 @@ LONGEST_STRIDE = 12  # unless a roomy server announces limits
 SLOW_SECONDS = 5  # replies this slow leave no time to wait for a whole cohort
 QUEUE_SHARE = 0.4  # of the timeout, that newcomers would wait if they only queued
 HANDFUL = 4  # of slots, on a small server
-BUSY_WINDOW = 160  # beyond this, the client's own event loop may be the queue
+BUSY_WINDOW, BUSY_RATE = 160, 2000  # beyond these, the client's own event loop may be the queue
 LONGEST_REST = 16  # cohorts between experiments, when they keep failing
 
 WORTHWHILE, UNHINDERED = 0.2, 0.6  # see Reading.gain_over
@@ -41,6 +41,7 @@ class Concurrency:
         self._began_at = 0.0
         self._roomy = False  # it has served more than a handful at once
         self._latency, self._quickest = 0.0, math.inf
+        self._unqueued = math.inf  # the lowest latency of any cohort
         self._patience = timeout / 4  # beyond this latency, a small gain no longer justifies a queue
         self._cohort = Cohort(self.window, hasty=True, least_crowd=0)
         self._best: Reading | None = None
@@ -80,6 +81,7 @@ class Concurrency:
                 self._retreat(now)
         if reading := self._cohort.land(lease, outcome, now):
             self._latency = reading.latency
+            self._unqueued = min(self._unqueued, reading.latency)
             self._try(self._next_window(self._judge(reading)))
 
     def restart(self) -> None:
@@ -129,6 +131,8 @@ class Concurrency:
             gain = larger.gain_over(smaller)
             if larger.latency < HARMLESS_SECONDS or (self._bold and larger.crowd < 1.5 * smaller.crowd):
                 gain = 1  # nothing to lose, or too small a step to tell
+            if self._is_own_queue(larger) and smaller.window > BUSY_WINDOW:
+                gain = 0
             self._bold = gain >= UNHINDERED and larger is reading
             needed = WORTHWHILE if larger.latency < self._patience else UNHINDERED
             if (larger if gain >= needed else smaller) is best:
@@ -142,7 +146,7 @@ class Concurrency:
         if self._rest:
             self._rest -= 1
             return best.window
-        if self._upward or best.latency < HARMLESS_SECONDS:
+        if (self._upward or best.latency < HARMLESS_SECONDS) and not self._is_own_queue(best):
             wanted = best.window * self._stride()
             if not self._trusting:
                 # Even if the newcomers only queue, they are answered well within the timeout.
@@ -158,6 +162,11 @@ class Concurrency:
         if window == best.window and not self._bold:
             self._turn()
         return max(window, self.window) if self._bold else window
+
+    def _is_own_queue(self, reading: Reading) -> bool:
+        """Requests wait for this process's CPU. More would hold more memory, and any gain would be noise."""
+        is_busy = reading.window > BUSY_WINDOW and reading.crowd / reading.latency > BUSY_RATE
+        return is_busy and reading.latency > 1.6 * self._unqueued
 
     def _turn(self) -> None:
         """Tries the other direction next: up at once, down after a rest, as that costs throughput."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
 
-# Huge pages make pyreqwest's allocator hold a fifth more memory, for no more speed. It looks when it loads.
+# Huge pages make pyreqwest's allocator hold more memory, for no more speed. It looks when it loads.
 os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
 
 # Imported now because pyreqwest aborts the process if it must load them with no file handle left.
@@ -14,6 +14,7 @@ from pyreqwest import exceptions
 from pyreqwest.client import ClientBuilder
 from pyreqwest.http import Url
 from pyreqwest.proxy import ProxyBuilder
+from pyreqwest.runtime import runtime_worker_threads
 
 from llmbatch.errors import UsageError
 from llmbatch.limits.leases import Announcement
@@ -34,6 +35,10 @@ CERTIFICATE_ADVICE = {
     "UnknownIssuer": " To trust a private authority, name its certificate in SSL_CERT_FILE.",
     "CaUsedAsEndEntity": " A self-signed certificate must be made with basicConstraints=CA:FALSE.",
 }
+
+# Two threads, so that one goes on with the network while the other waits for the interpreter lock.
+with suppress(RuntimeError):  # the program has started pyreqwest already, with threads of its own choosing
+    runtime_worker_threads(2)
 
 
 class Exchange(NamedTuple):
@@ -59,6 +64,7 @@ class Connection:
             self._client = (
                 builder.user_agent("llmbatch")
                 .default_headers(headers)
+                .runtime_multithreaded(True)
                 .follow_redirects(False)  # a redirect would carry prompts and keys to another host
                 .connect_timeout(timedelta(seconds=CONNECT_SECONDS))
                 .timeout(timedelta(seconds=timeout))
