@@ -139,6 +139,10 @@ def _stream_lines(rows: Iterable[Row], choices: Choices) -> Generator[bytes, Non
 def _start_stream(rows: object, choices: Choices) -> tuple[Handover, EngineThread[Summary]]:
     if isinstance(rows, str | Path | Mapping) or hasattr(rows, "columns"):
         raise UsageError("Pass an iterable of rows. For a file use `run`; for a data frame, its records.")
+    if "ray" in choices.flags:
+        raise UsageError(
+            "A stream runs in this process. On Ray, use `run` for files or `ray_stage` for a dataset."
+        )
     handover = Handover(choices.settings.limit, choices.settings.samples or 1)
     engine = _launch(
         choices, lambda listener, halt: run_stream(handover, choices, listener, halt), on_console=False

@@ -37,11 +37,11 @@ class Crew:
         names = ("OPENAI_BASE_URL", *OPENAI_ACCOUNT_HEADERS.values(), *filter(None, keys))
         return cls(job, {name: os.environ[name] for name in names if name in os.environ})
 
-    def join(self, choices: Choices, part: str) -> Choices:
+    def join(self, choices: Choices, part: str, run: str = "") -> Choices:
         """On a worker: the settings for its part."""
         os.environ.update(self.variables)
         flags, defaults = (
             {name: value for name, value in layer.items() if name not in self.DRIVERS_OWN}
             for layer in (choices.flags, choices.defaults)
         )
-        return Choices(flags, defaults, Part(self.job, part))
+        return Choices(flags, defaults, Part(self.job, part, run))

@@ -1,5 +1,6 @@
 """A job over many files: every one is checked, then each is answered, by a Ray task of its own."""
 
+import glob
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError, RayTaskError, TaskCancelledError
 
 from llmbatch.cluster.crew import Crew
 from llmbatch.cluster.relay import open_mailbox
@@ -21,6 +22,7 @@ from llmbatch.engine.file_jobs import Order
 from llmbatch.engine.halt import Halt, Interrupted, Stop
 from llmbatch.errors import LlmbatchError, StoppedError, UsageError
 from llmbatch.providers.pools import pool_for
+from llmbatch.rows.output import Output
 from llmbatch.settings import Choices
 from llmbatch.store import jobs, ledger, shard_ledgers
 from llmbatch.store.jobs import Job
@@ -35,7 +37,10 @@ def order_shards(pattern: str, choices: Choices) -> Order:
     settings = choices.settings
     if settings.output in (None, "-") or Path(settings.output or "").is_file():
         raise UsageError("With --ray each input file gets a file of results. Name a folder for them with -o.")
-    source, results = str(Path(pattern).expanduser().absolute()), str(Path(settings.output or "").resolve())
+    source, results = (
+        str(Path(glob.escape(str(Path.cwd())), Path(pattern).expanduser())),
+        str(Path(settings.output or "").resolve()),
+    )
     with open_state(Path(settings.state_dir)) as state:
         job = jobs.unfinished(state, source, results, settings.simulate)
     return Order(job or Job(source, results, settings.simulate), choices)
@@ -45,6 +50,8 @@ async def run_shards(order: Order, listener: Listener, halt: Halt) -> Summary:
     settings, shards = order.choices.settings, find_shards(order)
     with open_state(Path(settings.state_dir)) as state, ExitStack() as stack:
         stack.enter_context(exclusive(jobs.lock_of(state, order.job), "This job is running already."))
+        folder_lock = state.scratch(order.job.output).with_suffix(".lock")
+        stack.enter_context(exclusive(folder_lock, f"Another job is writing {order.job.output}."))
         folders = [shard.state_dir for shard in shards]
         shard_ledgers.absorb(
             state, order.job.id or 0, folders
@@ -62,6 +69,7 @@ class Driver:
         stack.enter_context(connected(self._settings.ray or ""))
         self._progress: dict[str, Progress] = {}
         self._slowest_reply = 0.0
+        self._begun: set[str] = set()
 
     def run(self, shards: Sequence[Shard]) -> Summary:
         job, state, halt = self._job, self._state, self._halt
@@ -101,7 +109,7 @@ class Driver:
                 raise Interrupted(self._halt.reason)
 
         for shard, task in self._each(check_shard, shards, meanwhile):
-            checked[shard] = _outcome(task, shard)
+            checked[shard] = _outcome(task, shard.input)
         return {shard: checked[shard] for shard in shards}
 
     def _begin(self, checked: dict[Shard, Checked]) -> int:
@@ -112,20 +120,9 @@ class Driver:
         models = sorted({model for part in parts for model in part.models})
         ignored = sorted({name for part in parts for name in part.ignored_fields})
         server = pool_for(self._settings).name
-        self._listener.started(
-            Briefing(
-                number,
-                resumed,
-                job.input,
-                job.output,
-                models,
-                server,
-                job.simulated,
-                total.rows,
-                total.waiting,
-                ignored,
-            )
-        )
+        self._listener.started(Briefing.of(job, resumed, total, server, models, ignored))
+        for shard in () if resumed else checked:
+            Output(str(shard.output)).set_aside()
         return number
 
     def _answer(self, shards: Sequence[Shard]) -> dict[Path, Summary]:
@@ -133,7 +130,7 @@ class Driver:
         summaries = {}
         for shard, task in self._each(run_shard, shards, lambda: self._hear(mailbox), mailbox):
             try:
-                summary = _outcome(task, shard)
+                summary = _outcome(task, shard.input)
             except LlmbatchError as error:
                 self._halt.stop(Stop("worker", str(error)))
                 continue
@@ -155,6 +152,10 @@ class Driver:
         try:
             while tasks:
                 meanwhile()
+                for task, shard in tasks.items() if self._halt.reason else ():
+                    if str(shard.input) not in self._begun:  # it may never get a turn in which to notice
+                        self._begun.add(str(shard.input))
+                        ray.cancel(task)
                 for task in ray.wait(list(tasks), num_returns=len(tasks), timeout=REPORT_SECONDS)[0]:
                     yield tasks.pop(task), task
         finally:
@@ -164,7 +165,8 @@ class Driver:
     def _hear(self, mailbox: Any) -> None:
         halt, listener = self._halt, self._listener
         halt.watch_time(self._settings.time_limit, 1.5 * self._slowest_reply + 1, CLOSING_SECONDS)
-        news = ray.get(mailbox.collect.remote(halt.reason, halt.abandon))
+        news = _outcome(mailbox.collect.remote(halt.reason, halt.abandon), "the job")
+        self._begun |= news.begun
         self._progress |= news.progress
         self._slowest_reply = max([self._slowest_reply, *(attempt.latency or 0 for attempt in news.attempts)])
         listener.attempted(news.attempts)
@@ -182,10 +184,12 @@ def _is_a_tenants(stop: Stop) -> bool:
     return stop.cause == "spend_cap" and not stop.flags
 
 
-def _outcome(task: Any, shard: Shard) -> Any:
+def _outcome(task: Any, subject: object) -> Any:
     try:
         return ray.get(task)
+    except TaskCancelledError:
+        return None
     except RayTaskError as error:
         raise error.cause from None
     except RayError as error:
-        raise StoppedError(f"Ray could not finish {shard.input}: {str(error).splitlines()[0]}") from error
+        raise StoppedError(f"Ray could not finish {subject}: {str(error).splitlines()[0]}") from error

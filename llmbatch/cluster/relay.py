@@ -14,6 +14,7 @@ from llmbatch.store.journal import Attempt
 @dataclass
 class News:
     progress: dict[str, Progress] = field(default_factory=dict)  # by shard
+    begun: set[str] = field(default_factory=set)
     attempts: list[Attempt] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -28,6 +29,7 @@ class Mailbox:
 
     def post(self, news: News) -> tuple[Stop | None, bool]:
         self._news.progress |= news.progress
+        self._news.begun |= news.begun
         self._news.attempts += news.attempts
         self._news.notes += news.notes
         return self._stop, self._abandon
@@ -46,7 +48,7 @@ def open_mailbox() -> Any:
 class Relay(Listener):
     def __init__(self, shard: str, mailbox: Any, halt: Halt) -> None:
         self._shard, self._mailbox, self._halt = shard, mailbox, halt
-        self._news = News()
+        self._news = News(begun={shard})
         self._reply: Any = None
 
     def attempted(self, attempts: Sequence[Attempt]) -> None:

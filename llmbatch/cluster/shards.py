@@ -1,9 +1,11 @@
 """The files of a job on a cluster, and what a worker does with one."""
 
 import glob
+import re
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +20,9 @@ from llmbatch.phrases import shown
 from llmbatch.rows.output import default_output
 from llmbatch.settings import Choices
 from llmbatch.store import jobs
-from llmbatch.store.state import open_state
+from llmbatch.store.state import SHARDS, open_state
+
+ESCAPED = re.compile(r"\[[*?[]\]")
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,15 @@ class Checked(NamedTuple):
 
 
 def find_shards(order: Order) -> list[Shard]:
-    """Results mirror the folders below the one that all the inputs share."""
+    """Results mirror the folders below the last one that the pattern spells out."""
     settings, results = order.choices.settings, Path(order.job.output)
     state = Path(settings.state_dir).resolve()
     matches = map(Path, sorted(glob.glob(order.job.input, recursive=True)))  # noqa: PTH207
     inputs = [path for path in matches if path.is_file() and not path.resolve().is_relative_to(results)]
     if not inputs:
         raise UsageError(f"No file outside the output folder matches {shown(Path(order.job.input))}.")
-    root = next(folder for folder in Path(order.job.input).parents if not glob.has_magic(str(folder)))
+    folders = Path(ESCAPED.sub("_", order.job.input)).parent.parts
+    root = Path(*inputs[0].parts[: len(list(takewhile(lambda name: not glob.has_magic(name), folders)))])
     shards: dict[Path, Shard] = {}
     for path in inputs:
         output = default_output(results / path.relative_to(root), settings.output_format)
@@ -53,7 +58,7 @@ def find_shards(order: Order) -> list[Shard]:
                 f"{shown(shards[output].input)} and {shown(path)} would share one output. Rename one."
             )
         name = sha256(f"{path}\n{output}".encode(errors="replace")).hexdigest()[:16]
-        shards[output] = Shard(path, output, state / "shards" / name, settings.limit)
+        shards[output] = Shard(path, output, state / SHARDS / name, settings.limit)
     return list(shards.values())
 
 

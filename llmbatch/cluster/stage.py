@@ -37,7 +37,8 @@ class Stage:
     def __call__(self, batch: Batch) -> Batch:
         task = ray.get_runtime_context().get_task_id()
         self._batches[task] += 1
-        choices = self._crew.join(self._choices, f"{task} {self._batches[task]}")
+        run = ray.data.DataContext.get_current().dataset_logger_id  # a lazy dataset may be executed again
+        choices = self._crew.join(self._choices, f"{task} {self._batches[task]}", run or "")
         samples = choices.settings.samples
         columns = Columns(list(batch), self._answer_fields, bool(samples))
         results = [columns.values(line)[1] for line in self._answer(self._rows(batch), choices)]

@@ -115,7 +115,7 @@ class Admission:
         """A wait that one member asks for does not keep the call from the others."""
         call, member = flight.call, flight.member
         barred = call.barred = (call.barred or {}) | {member: at}
-        peers = (m for m in self._routes.members(call.request.model) if m.is_up and not m.place.fallback)
+        peers = (peer for peer in self._routes.usable(call.request.model) if peer.is_up)
         return min([at, *(barred.get(peer, now) for peer in peers)])
 
     def forget(self, call: Call) -> None:
@@ -133,25 +133,25 @@ class Admission:
         """The least busy member with room, or else the one that will have room first."""
         members = self._routes.members(call.request.model)
         if len(members) > 1:
-            spare_fallbacks = any(member.is_up and not member.place.fallback for member in members)
-            usable = [m for m in members if not (m.retired or (m.place.fallback and spare_fallbacks))]
-            members = sorted(usable or members, key=lambda member: member.governor.in_flight)
+            members = sorted(self._routes.usable(call.request.model), key=lambda m: m.governor.in_flight)
         soonest: tuple[Member, Wait] | None = None
         for member in members:
             payload = call.payloads.get(member.dialect)
             if payload is None:
                 payload = call.payloads[member.dialect] = compose(call, member.dialect, self._form)
             wait = member.breaker.wait(now) or member.governor.wait(payload.demand, now)
-            if not wait and member.ceiling.paces:
-                wait = member.ceiling.wait(member.governor.tokens(payload.demand), now)
+            if member.ceiling.paces:
+                tokens = member.governor.tokens(payload.demand)
+                if member.ceiling.tpm and tokens > member.ceiling.tpm:
+                    continue
+                wait = wait or member.ceiling.wait(tokens, now)
             if not wait and call.barred and call.barred.get(member, 0) > now:
                 wait = Wait(call.barred[member], Binds.SERVER)
             if not wait:
                 return member, None
             if soonest is None or wait.until < soonest[1].until:
                 soonest = member, wait
-        assert soonest
-        return soonest
+        return soonest or (members[0], None)  # it is too large for every one of them
 
     def _tenant_ceiling(self, tenant: str) -> Ceiling:
         if tenant not in self._tenant_ceilings:

@@ -18,8 +18,8 @@ from llmbatch.providers.failures import Code, Failure, Kind
 from llmbatch.providers.http import Connection, Exchange
 from llmbatch.store.journal import SENT, Attempt
 
-SENDS_A_PASS = 64  # then they leave, and the server works while the next are written
-GROUP, GROUP_SECONDS = 64, 0.004  # with many in flight, replies wait this briefly to share a commit
+SENDS_A_PASS = 40  # then they leave, and the server works while the next are written
+GROUP, GROUP_SECONDS = 40, 0.004  # with many in flight, replies wait this briefly to share a commit
 LONGEST_NAP = 0.1  # a stop is noticed this soon
 ABANDONED = Failure(Kind.TRANSIENT, Code.TIMEOUT, "The time limit came before the reply.")
 

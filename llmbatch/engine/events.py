@@ -1,10 +1,11 @@
 """What a job tells whoever listens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from llmbatch.engine.halt import Stop
 from llmbatch.limits.leases import Binds
+from llmbatch.store.jobs import Job
 from llmbatch.store.journal import Attempt
 from llmbatch.store.ledger import Spend
 
@@ -21,6 +22,20 @@ class Briefing:
     rows: int
     to_send: int
     ignored_fields: Sequence[str]
+
+    @classmethod
+    def of(
+        cls,
+        job: Job,
+        resumed: bool,
+        progress: "Progress",
+        server: str,
+        models: Iterable[str],
+        ignored: Iterable[str],
+    ) -> "Briefing":
+        assert job.id is not None
+        where = job.input, job.output, list(models), server
+        return cls(job.id, resumed, *where, job.simulated, progress.rows, progress.waiting, list(ignored))
 
 
 @dataclass(slots=True)

@@ -88,19 +88,10 @@ class Execution:
         resumed = job.id is not None
         job.settings = prepared.choices.to_store()
         job.caps = sorted({*job.caps, *survey.caps})
-        number = self._save()
+        self._save()
         self._listener.started(
-            Briefing(
-                number,
-                resumed,
-                job.input,
-                job.output,
-                list(survey.models),
-                prepared.pool.name,
-                job.simulated,
-                survey.rows,
-                prepared.progress.waiting,
-                list(prepared.shaper.ignored),
+            Briefing.of(
+                job, resumed, prepared.progress, prepared.pool.name, survey.models, prepared.shaper.ignored
             )
         )
 

@@ -113,17 +113,12 @@ class Preparation:
             self._models_priced = len(survey.models)
             for place in self.pool.places:
                 place.server.require_key()
-                models = [place.model] if place.model else list(survey.models)
-                prices = self.prices[place.server.name]
-                prices.expect(models)
-                place.check_serves(list(survey.models), prices.knows)
-                if has_spend_cap(settings) and (
-                    unpriced := [model for model in models if not prices.price(model)]
-                ):
-                    raise UsageError(
-                        f"A spend cap needs a price, and {unpriced[0]} has none. "
-                        "Add --price IN,OUT, in dollars a million tokens."
-                    )
+                place.check_serves(list(survey.models), self.prices[place.server.name].knows)
+            if (unpriced := self.load_prices()) and has_spend_cap(settings):
+                raise UsageError(
+                    f"A spend cap needs a price, and {unpriced[0]} has none. "
+                    "Add --price IN,OUT, in dollars a million tokens."
+                )
         if has_spend_cap(settings) and survey.first_uncapped:
             raise UsageError(
                 f"A spend cap needs to know each request's worst case, and line {survey.first_uncapped} "
@@ -137,6 +132,18 @@ class Preparation:
             raise UsageError(
                 "--no-wait and --deadline need --mode batch. To bound any job, use --time-limit."
             )
+
+    def load_prices(self) -> list[str]:
+        """Returns the models that have none. The list is slow to load, so this comes before any request."""
+        used = {
+            (self.prices[place.server.name], place.model or model)
+            for place in self.pool.places
+            for model in self.intake.survey.models
+        }
+        is_mixed = len(used) > 1 and not all(prices.knows(model) for prices, model in used)
+        for prices, _ in used:
+            prices.prefers_listed = is_mixed or any(place.fallback for place in self.pool.places)
+        return sorted(model for prices, model in used if not prices.price(model))
 
     def _reuse(self) -> Reuse:
         settings, job = self.settings, self.job

@@ -68,7 +68,7 @@ class Recovery:
             return self._throttled(flight, failure, now)
         if failure.kind is Kind.ROW:
             return now if self._reworded(flight, failure) else None
-        if failure.code == Code.UNKNOWN_MODEL and self._settings.keep_going:
+        if failure.code == Code.UNKNOWN_MODEL and self._settings.keep_going and not self._has_others(flight):
             return None
         self._lose(flight.member, flight.call.request.model, stop_for(flight.member, failure), for_good=True)
         return now
@@ -78,6 +78,10 @@ class Recovery:
         if until is not None and not member.retired:
             failure = Failure(Kind.JOB, Code.DAILY_LIMIT, "", retry_after=until - now)
             self._lose(member, model, stop_for(member, failure), for_good=True)
+
+    def _has_others(self, flight: Flight) -> bool:
+        members = self._routes.members(flight.call.request.model)
+        return any(member is not flight.member and not member.lost for member in members)
 
     def _responded(self, flight: Flight, now: float) -> None:
         if flight.member.breaker.responded(flight.ticket):
@@ -108,6 +112,11 @@ class Recovery:
 
         attempts = min(self._settings.max_attempts, PACK_ATTEMPTS if len(call.rows) > 1 else math.inf)
         if not in_outage and (call.failures >= attempts or now - call.first_failure_at > RETRY_FOR_SECONDS):
+            if member.answered_at is None and not member.lost and self._has_others(flight):
+                self._lose(member, call.request.model, _outage(member, failure, now), for_good=False)
+            if member.lost and self._has_others(flight):  # the fault may be the server's and not the row's
+                call.failures, call.first_failure_at = 0, 0
+                return now + backoff(self._settings.max_attempts, failure.retry_after)
             if nothing_works and self._progress.waiting == 1:
                 self._lose(member, call.request.model, _outage(member, failure, now), for_good=False)
                 if self._halt.reason:  # the row stays unanswered, so that the job ends as stopped

@@ -58,6 +58,12 @@ class Routes:
             self._members[model] = [self._member(place, model) for place in self._pool.places]
         return self._members[model]
 
+    def usable(self, model: str) -> list[Member]:
+        """The members that may be asked. A fallback is spared while any other member serves."""
+        members = self.members(model)
+        spared = any(member.is_up and not member.lost and not member.place.fallback for member in members)
+        return [m for m in members if not (m.retired or (m.place.fallback and spared))] or members
+
     def all_members(self) -> list[Member]:
         return [member for members in self._members.values() for member in members]
 

@@ -59,7 +59,7 @@ class Mirror:
         self._reserve = (1 - self._share) * limit if self.daily else rate * MARGIN_SECONDS
         level = min(limit, remaining + (now - then) * rate - (sent - lease.sent[unit]) * self.scale)
         expected = self._level + (now - self._level_at) * rate
-        if level > expected:
+        if level > expected and not self.daily:  # to doubt a day's would stop the job with quota left
             # Bad news is believed at once, good news slowly: this request may have overtaken others,
             # or the refill since may have overflowed a full bucket.
             belief = 0 if self._overflowed_at > then else (then - self._read_at) / BELIEF_SECONDS

@@ -1,13 +1,15 @@
 """The servers that a job may use. A lone server is a pool of one."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from llmbatch.errors import UsageError
 from llmbatch.providers.presets import COMPATIBLE, PRESETS
 from llmbatch.providers.servers import Server, locate
 from llmbatch.settings import Settings
+from llmbatch.settings.sources import openai_base_url
 
 SIMULATOR = "the simulator"
 
@@ -62,7 +64,7 @@ def pool_for(settings: Settings) -> Pool:
         )
     places = [
         Place(
-            locate(member.get("provider"), member.get("base_url"), member.get("api_key_env")),
+            _server_of(member),
             member.get("model"),
             member.get("fallback", False),
             member.get("rpm"),
@@ -74,6 +76,11 @@ def pool_for(settings: Settings) -> Pool:
     if places[0].fallback:
         raise UsageError(f"The pool {settings.pool} needs a member that is not a fallback.")
     return Pool(f"pool {settings.pool}", tuple(places))
+
+
+def _server_of(member: Mapping[str, Any]) -> Server:
+    default = openai_base_url() if member.get("provider", "openai") == "openai" else None
+    return locate(member.get("provider"), member.get("base_url", default), member.get("api_key_env"))
 
 
 def _undated(model: str) -> str:

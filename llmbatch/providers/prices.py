@@ -1,7 +1,7 @@
 """What tokens cost. genai-prices is consulted once a minute for each model, not for each row."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -83,19 +83,13 @@ class PriceList:
     def __init__(self, server: Server, given: Sequence[float] | None) -> None:
         self._server = server
         self._given = given
-        self._keep_listed = False
-
-    def expect(self, models: Collection[str]) -> None:
-        """In a job that mixes listed and unlisted models, `--price` is for the unlisted ones."""
-        self._keep_listed = len(models) > 1 and not all(_listing(self._server, model) for model in models)
-        for model in models:
-            self.price(model)  # the list takes a third of a second to load: not while requests are in flight
+        self.prefers_listed = False  # `--price` is only for the models that the list lacks
 
     def knows(self, model: str) -> bool:
         return _listing(self._server, model) is not None
 
     def price(self, model: str, tier: str = STANDARD) -> Price | None:
-        if self._given and not (self._keep_listed and _listing(self._server, model)):
+        if self._given and not (self.prefers_listed and _listing(self._server, model)):
             return _given_price(tuple(self._given), tier)
         return _listed_price(self._server, model, tier, int(time.time() // 60))
 

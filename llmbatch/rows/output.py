@@ -62,12 +62,16 @@ class Output:
             self.partial.unlink(missing_ok=True)  # it may be a link to something else
         file = (self.path if self.is_stream else self.partial).open("wb")
         try:
-            if not self.is_stream and self.path.exists():
-                self.path.replace(self.previous)
+            self.set_aside()
             yield file
         finally:
             with suppress(OSError):  # a write that failed has been reported, and closing repeats it
                 file.close()
+
+    def set_aside(self) -> None:
+        """Earlier results are neither lost nor taken for new ones."""
+        if not self.is_stream and self.path.exists():
+            self.path.replace(self.previous)
 
     def publish(self, file: BinaryIO) -> None:
         if not self.is_stream:

@@ -22,10 +22,11 @@ Values = dict[str, Any]
 
 
 class Part(NamedTuple):
-    """One worker's piece of a job that runs on a cluster. Both names stay the same when it is tried again."""
+    """One worker's piece of a job that runs on a cluster. Its names stay the same when it is tried again."""
 
     job: str
     name: str
+    run: str = ""  # tells the passes apart, if a job goes over the same rows again
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def resolve(given: Mapping[str, Any]) -> Choices:
 
 
 def _outdated(weaker: Values, stronger: Values) -> set[str]:
-    """What no longer holds when the stronger layer names a server. A key never follows a job elsewhere."""
+    """What no longer holds when the stronger layer names a server. Another provider gets no old key."""
     outdated = {"pool"} if stronger.keys() & ONE_SERVER else set()
     provider = weaker.get("provider", None if "base_url" in weaker else "openai")
     if provider and stronger.get("provider", provider) != provider:

@@ -13,7 +13,7 @@ from llmbatch.limits.ceilings import Ceiling
 from llmbatch.limits.spend import Budget
 from llmbatch.settings import Choices
 from llmbatch.sharing.answers import SharedAnswers
-from llmbatch.sharing.link import Link
+from llmbatch.sharing.link import PREFIX, Link
 from llmbatch.sharing.quota import SharedQuota
 from llmbatch.sharing.samples import SharedSamples
 from llmbatch.sharing.spend import SharedBudget
@@ -24,7 +24,7 @@ from llmbatch.store.state import State
 from llmbatch.store.worklist import Worklist
 
 FETCHED_AT_ONCE = 500
-PATIENCE = 60
+PATIENCE, PROBE_SECONDS = 60, 2
 
 
 class RedisCommons(Commons):
@@ -35,7 +35,7 @@ class RedisCommons(Commons):
         self._answers = SharedAnswers(self._link, self._settings.cache_ttl)
         self._quota = SharedQuota(self._link)
         self._budgets: list[SharedBudget] = []
-        self._trouble_noted = ""
+        self._was_down, self._probed_at = False, -math.inf
         if self._part:
             self.numbering = SharedSamples(self._link, self._part).across_parts
 
@@ -89,16 +89,22 @@ class RedisCommons(Commons):
             budget.open()
 
     def watch(self, listener: Listener, halt: Halt) -> None:
-        link = self._link
+        link, now = self._link, time.monotonic()
+        if link.down_since and now - self._probed_at >= PROBE_SECONDS:
+            with link.trying():
+                link.redis.set(f"{PREFIX}probe", 1, px=1)  # a write, which a full Redis refuses
+            self._probed_at = time.monotonic()
+        if self._was_down != (is_down := link.down_since is not None):
+            self._was_down = is_down
+            listener.noted(
+                f"{link.trouble} Nothing is sent until it is back." if is_down else f"{link.name} is back."
+            )
         if any(budget.is_lost for budget in self._budgets):
             halt.stop(Stop("redis", f"{link.name} has lost the count of this job's spend."))
         elif link.down_since is None:
             self._flush()
-        elif time.monotonic() - link.down_since > min(self._settings.max_outage, PATIENCE):
+        elif now - link.down_since > min(self._settings.max_outage, PATIENCE):
             halt.stop(Stop("redis", link.trouble))
-        elif link.trouble != self._trouble_noted:
-            self._trouble_noted = link.trouble
-            listener.noted(f"{link.trouble} Nothing is sent until it is back.")
 
     def close(self) -> None:
         with closing(self._link.redis):

@@ -31,6 +31,11 @@ class Link:
                 socket_connect_timeout=TIMEOUT_SECONDS,
                 retry=Retry(NoBackoff(), 0),  # a script that ran unseen must not run twice
             )
+            pool = self.redis.connection_pool
+            pool.connection_kwargs["decode_responses"] = False
+            pool.connection_class(
+                **pool.connection_kwargs
+            )  # shows a wrong option in the URL, without connecting
         except (TypeError, ValueError) as error:
             raise UsageError(f"--redis: {self._redactor.message(str(error))}") from None
 

@@ -25,7 +25,7 @@ return numbers
 
 class SharedSamples:
     def __init__(self, link: Link, part: Part) -> None:
-        self._link, self._key = link, f"{PREFIX}samples:{part.job}"
+        self._link, self._key = link, f"{PREFIX}samples:{part.job}{part.run}"
         self._owner = sha256(part.name.encode(errors="replace")).digest()[:8]
         self._number = link.redis.register_script(NUMBER)
 

@@ -4,8 +4,12 @@ from llmbatch.limits.spend import Budget
 from llmbatch.sharing.link import JOB_SECONDS, PREFIX, Link
 
 # Enters what was settled, then reserves more if it fits. Returns whether, the spend, and the seconds of calm.
+# A spend below the last one seen means that Redis came back empty, or from a snapshot.
 UPDATE = """
-if redis.call('EXISTS', KEYS[1]) == 0 then return nil end
+if tonumber(redis.call('HGET', KEYS[1], 'spent') or -1) < ARGV[5] - 1e-9 then
+    redis.call('DEL', KEYS[1])
+    return nil
+end
 local cap, cost, released, wanted = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local now = tonumber(redis.call('TIME')[1])
 local spent = redis.call('HINCRBYFLOAT', KEYS[1], 'spent', cost)
@@ -25,7 +29,7 @@ class SharedBudget(Budget):
         self._link, self._key = link, f"{PREFIX}spend:{name}"
         self._script = link.redis.register_script(UPDATE)
         self._longest_attempt = longest_attempt
-        self._in_hand = self._unsent_cost = self._unsent_release = 0.0
+        self._seen = self._in_hand = self._unsent_cost = self._unsent_release = 0.0
         self._calm_seconds = 0
         self.is_lost = False  # Redis has forgotten it, and nothing more fits
 
@@ -59,9 +63,10 @@ class SharedBudget(Budget):
         # A release is never repeated: if its reply is lost, the cap errs on the safe side.
         release, self._unsent_release, self._in_hand = self._unsent_release + self._in_hand, 0.0, 0.0
         with self._link.trying():
-            reply = self._script([self._key], [self.cap, self._unsent_cost, release, wanted])
+            reply = self._script([self._key], [self.cap, self._unsent_cost, release, wanted, self._seen])
             if reply is None:
                 self.is_lost = True
                 return
             fits, spent, self._calm_seconds = reply
-            self.spent, self._unsent_cost, self._in_hand = float(spent), 0.0, wanted * fits
+            self.spent = self._seen = float(spent)
+            self._unsent_cost, self._in_hand = 0.0, wanted * fits

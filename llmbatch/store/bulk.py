@@ -5,12 +5,18 @@ wanting it, each of those costs two context switches.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 MOST_ROWS = 64
+
+# sqlite3 takes five times as long to bind a value of these types if it finds no adapter. These change nothing.
+SAME_VALUE: dict[type, Callable[[Any], Any]] = {bytes: bytes.__bytes__, bool: int, NoneType: {None: None}.get}
+for kind, adapter in SAME_VALUE.items():
+    sqlite3.adapters.setdefault((kind, sqlite3.PrepareProtocol), adapter)
 
 
 def insert(db: sqlite3.Connection, into: str, rows: Sequence[Sequence[Any]]) -> None:

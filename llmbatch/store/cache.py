@@ -5,11 +5,12 @@ because a random insert for each answer would rewrite a page of the index for ea
 """
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from llmbatch.errors import UsageError
 from llmbatch.store import jobs
-from llmbatch.store.state import State
+from llmbatch.store.state import DATABASE, SHARDS, State, open_state
 
 RUN_LENGTH = 200_000
 KEPT_INPUTS = "inputs/" + "[0-9a-f]" * 32  # no wider: the folder may hold the user's own files too
@@ -55,18 +56,27 @@ def remove(state: State, older_than: float, *, unfinished_too: bool) -> tuple[in
     if live := [job for job in jobs.select(state, "state = 'running'") if jobs.is_live(state, job)]:
         raise UsageError(f"Job {live[0].id} is running and needs its answers. Try again when it has ended.")
     before = time.time() - older_than
-    values = {"before": before, "all": unfinished_too}
-    resumable = f"SELECT id FROM jobs WHERE state != 'finished' AND {jobs.READS_A_FILE} AND NOT :all"
-    with state.transaction() as db:
-        removed = db.execute(
-            f"DELETE FROM answers WHERE at <= :before AND job NOT IN ({resumable})", values
-        ).rowcount
-        (kept,) = db.execute("SELECT count(*) FROM answers WHERE at <= :before", values).fetchone()
-        db.execute("DELETE FROM answer_index WHERE NOT EXISTS (SELECT 1 FROM answers WHERE id = answer)")
-        needed = {path for (path,) in db.execute(f"SELECT input FROM jobs WHERE id IN ({resumable})", values)}
+    resumable = [] if unfinished_too else jobs.select(state, f"state != 'finished' AND {jobs.READS_A_FILE}")
+    needed = {job.input for job in resumable}
     for kept_input in state.folder.resolve().glob(KEPT_INPUTS):
         if str(kept_input) not in needed and kept_input.stat().st_mtime <= before:
             kept_input.unlink()
+    counts = [_remove_answers(state, before, resumable)]
+    for database in state.folder.glob(f"{SHARDS}/*/{DATABASE}"):
+        with open_state(database.parent) as shard:
+            counts.append(_remove_answers(shard, before, resumable))
+    removed, kept = map(sum, zip(*counts, strict=True))
+    return removed, kept
+
+
+def _remove_answers(state: State, before: float, spared: Sequence[jobs.Job]) -> tuple[int, int]:
+    with state.transaction() as db:
+        removed = db.execute(
+            "DELETE FROM answers WHERE at <= ? AND job NOT IN (SELECT value FROM json_each(?))",
+            (before, str([job.id for job in spared])),
+        ).rowcount
+        (kept,) = db.execute("SELECT count(*) FROM answers WHERE at <= ?", (before,)).fetchone()
+        db.execute("DELETE FROM answer_index WHERE NOT EXISTS (SELECT 1 FROM answers WHERE id = answer)")
     state.sweep()
     state.db.execute("VACUUM")
     state.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -29,6 +29,7 @@ def absorb(state: State, job: int, folders: Iterable[Path]) -> None:
                             f"INSERT INTO main.attempts ({COLUMNS}) SELECT {COLUMNS} FROM shard.attempts"
                         )
                     db.execute(ADD_REUSE, (job,))
+                    db.execute("INSERT OR REPLACE INTO main.limits SELECT * FROM shard.limits")
                 state.db.execute("DELETE FROM shard.attempts")
 
 

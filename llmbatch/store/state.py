@@ -13,6 +13,7 @@ from llmbatch.errors import LlmbatchError, StoppedError, UsageError
 
 VERSION = 1
 DATABASE = "state.db"
+SHARDS = "shards"  # holds a state folder for each file of a job on Ray
 BUSY_SECONDS = 120
 STEM_LENGTH = 16
 

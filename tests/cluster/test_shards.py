@@ -124,16 +124,38 @@ def test_ctrl_c_costs_nothing(command, server):
     assert server.stats.repeats == 0
 
 
-def test_a_redis_that_forgets_cannot_lift_the_cap(command, server, redis):
-    inputs = shards(100)
-    server.script = lambda request: (
-        redis.client().flushall() and None if server.stats.requests == 20 else None
-    )
+@pytest.mark.parametrize("kept", [None, 0.0], ids=["nothing", "an old snapshot"])
+def test_a_redis_that_forgets_cannot_lift_the_cap(command, server, redis, kept):
+    inputs, client = shards(100), redis.client()
+
+    def forget(request):
+        for key in client.keys("*spend*") if server.stats.requests == 30 else ():
+            client.delete(key) if kept is None else client.hset(key, "spent", kept)
+
+    server.script = forget
     ended = cli(*command, "--max-tokens", 20, "--max-cost", 1, "--concurrency", 2).expect(3)
     assert "lost the count" in ended.stderr
     cli("resume").expect(0)
     assert_all_answered(inputs)
     assert server.stats.repeats == 0
+
+
+def test_a_job_that_stops_early_leaves_no_earlier_results_as_its_own(command, server):
+    shards(3, "abcdef")
+    cli(*command).expect(0)
+    server.behaviour.credit = 0
+    cli(*command, "--system", "Be brief.").expect(3)
+    assert list(Path("results").glob("*.jsonl")) == []
+    assert len(list(Path("results").glob("*.previous"))) == 6
+    assert "Removed 18 answers" in cli("cache", "clear").expect(0).stderr
+
+
+def test_results_mirror_the_folders_of_the_inputs(command, cluster, monkeypatch):
+    Path("run[1]/data/2026").mkdir(parents=True)
+    monkeypatch.chdir("run[1]")
+    prompts = write(texts(2), "data/2026/a.jsonl")
+    cli("run", "data/**/*.jsonl", "-o", "results", "--ray", cluster).expect(0)
+    assert_answered(prompts, "results/2026/a.results.jsonl")
 
 
 def test_what_ray_needs_is_named(command, monkeypatch):

@@ -43,3 +43,13 @@ def test_all_batches_keep_to_one_spend_cap(answered, server):
     with pytest.raises(Exception, match="past its cap"):
         answered([{"prompt": text} for text in texts(100)], max_tokens=20, max_cost=0.0004)
     assert 0 < server.stats.billed_usd <= 0.0004
+
+
+def test_executing_a_dataset_again_buys_nothing(server, cluster, redis):
+    import ray
+
+    stage = llmbatch.ray_stage(redis=redis.url, state_dir="state")
+    dataset = ray.data.from_items([{"prompt": text} for text in texts(10)]).map_batches(stage, batch_size=5)
+    for _ in range(2):
+        assert len(list(dataset.iter_rows())) == len(dataset.take_all()) == 10
+    assert server.stats.requests == 10

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support import assert_answered, column, results, run, texts, write
+from support import assert_answered, cli, column, results, run, texts, write
 
 from llmbatch.simulator import Behaviour, Reply, Simulator, error_reply
 
@@ -88,6 +88,53 @@ def test_a_fallback_waits_until_it_is_needed_shows_in_results_and_is_not_reused(
     main.behaviour.credit = None
     run(*POOL).expect(0)
     assert (main.stats.answered, spare.stats.answered) == (40, 10)
+
+
+@pytest.mark.parametrize("rows", [1, 30])
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error_reply(429, "rate_limit_exceeded", "Slow down."),
+        error_reply(429, "rate_limit_exceeded", "Later.", headers={"retry-after": "3600"}),
+        error_reply(502, None, "Bad gateway."),
+    ],
+)
+def test_a_fallback_takes_over_from_a_member_that_never_answers(pool, refusal, rows):
+    main, _ = pool("", 'model = "gpt-4.1-nano"\nfallback = true')
+    main.script = lambda request: refusal
+    prompts = write(texts(rows))
+    run(*POOL, "--max-outage", 0.5, "--time-limit", 100).expect(0)
+    assert_answered(prompts)
+
+
+def test_keep_going_does_not_fail_rows_on_a_member_that_lacks_the_model(pool):
+    wrong, _ = pool("", "")
+    wrong.behaviour.models = ("another",)
+    prompts = write(texts(30))
+    run(*POOL, "--keep-going").expect(0)
+    assert_answered(prompts)
+
+
+def test_a_row_too_large_for_one_member_goes_to_another(pool):
+    pool("tpm = 500", "")
+    prompts = write([text + " long" * 1000 for text in texts(5)])
+    run(*POOL).expect(0)
+    assert_answered(prompts)
+
+
+def test_a_given_price_leaves_a_listed_fallbacks_price_alone(pool):
+    main, spare = pool('model = "my-model"', 'model = "gpt-4.1-mini"\nfallback = true')
+    main.behaviour.credit = 5
+    write(texts(10))
+    run(*POOL, "--price", "0,0").expect(0)
+    assert sum(column("cost_usd")) == pytest.approx(spare.stats.billed_usd)
+    assert spare.stats.billed_usd > 0
+
+
+def test_a_member_with_no_url_goes_where_openai_base_url_says(server):
+    Path("llmbatch.toml").write_text('[[pools.main]]\nprovider = "openai"')
+    write(texts(1))
+    assert server.url in cli("plan", "in.jsonl", *POOL).expect(0).stdout
 
 
 @pytest.mark.parametrize(

@@ -137,3 +137,8 @@ def test_the_password_is_not_stored_and_the_environment_supplies_it_again(server
     cli("resume", "--limit", 4).expect(0)
     assert column("status") == ["ok"] * 4
     assert len(redis.client().keys("*answer*")) == 4
+
+
+def test_a_wrong_option_in_the_url_is_a_usage_error(server, redis):
+    write(texts(1))
+    assert "--redis" in run("--redis", f"{redis.url}?timout=5").expect(2).stderr

@@ -98,8 +98,7 @@ def rehearse(prepared: Preparation, listener: Listener) -> Rehearsal:
         cached,
         prepared.progress.waiting,
     )
-    for prices in prepared.prices.values():
-        prices.expect(survey.models)
+    prepared.load_prices()
     routes = Routes(prepared.pool, settings, prepared.prices, prepared.commons)
     done = 0
     for call in _calls(prepared, found):
