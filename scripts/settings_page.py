@@ -6,7 +6,7 @@ from llmbatch.settings.fields import DECLARATIONS, explained, flag
 
 INTRODUCTION = """# Settings
 
-Every setting has four spellings: `--max-tokens 50`, `LLMBATCH_MAX_TOKENS=50`, `max_tokens = 50` in
+A setting has four spellings: `--max-tokens 50`, `LLMBATCH_MAX_TOKENS=50`, `max_tokens = 50` in
 `llmbatch.toml` (in the current folder), and `max_tokens=50` in Python. A flag or keyword beats the row's own
 field, which beats the environment, which beats the file.
 

@@ -36,9 +36,9 @@ CERTIFICATE_ADVICE = {
     "CaUsedAsEndEntity": " A self-signed certificate must be made with basicConstraints=CA:FALSE.",
 }
 
-# Two threads, so that one goes on with the network while the other waits for the interpreter lock.
+# A few threads, so that one goes on with the network while another waits for the interpreter lock.
 with suppress(RuntimeError):  # the program has started pyreqwest already, with threads of its own choosing
-    runtime_worker_threads(2)
+    runtime_worker_threads(3)
 
 
 class Exchange(NamedTuple):
