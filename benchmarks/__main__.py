@@ -24,7 +24,9 @@ BENCHMARKS = {
         sharing.redis,
         sharing.ray,
         memory.batch,
+        memory.flight,
         speed.small,
+        speed.report,
     )
 }
 

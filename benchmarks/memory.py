@@ -7,6 +7,7 @@ from benchmarks.arena import medians, trial
 from benchmarks.contestants import CLI
 from benchmarks.scale import Scale
 from benchmarks.workloads import Embeddings, Prompts, Table, Tenanted
+from llmbatch.simulator import Behaviour
 
 
 def csv(scale: Scale) -> Iterator[dict[str, str]]:
@@ -50,3 +51,11 @@ def batch(scale: Scale) -> Iterator[dict[str, str]]:
             "Cost": f"${outcome.cost_usd:.4f}",
             "Cost against online": f"{outcome.cost_usd / outcomes['online'].cost_usd:.2f}x",
         }
+
+
+def flight(scale: Scale) -> Iterator[dict[str, str]]:
+    """Replies take 1 s, and `--concurrency` sets how many are awaited at once."""
+    for most in (100, 1_000, 3_000):
+        workload = Prompts(scale.rows(15 * most))
+        outcome = trial(CLI, workload, "--concurrency", str(most), against=Behaviour(latency=1))
+        yield {"In flight": f"{outcome.served('peak_in_flight'):,}", **outcome.cells}

@@ -1,13 +1,15 @@
 """How fast llmbatch goes when the provider sets no limit."""
 
+import sqlite3
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from statistics import median
 
 from benchmarks.arena import arena, medians, trial
 from benchmarks.contestants import BARE_LOOP, CLI, LIBRARY, LIMITED_PEERS, LLMBATCH
 from benchmarks.scale import Scale
-from benchmarks.workloads import Prompts
+from benchmarks.workloads import Prompts, Tenanted
 
 
 def rate(scale: Scale) -> Iterator[dict[str, str]]:
@@ -54,3 +56,23 @@ def small(scale: Scale) -> Iterator[dict[str, str]]:
     with arena() as place:
         seconds = median(place.execute(LLMBATCH, "--help").seconds for _ in range(3 * scale.repeats))
     yield {"Command": "`llmbatch --help`", "Seconds": f"{seconds:.2f}"}
+
+
+def report(scale: Scale) -> Iterator[dict[str, str]]:
+    """`cost-report` on one job of a million attempts over 1,000 tenants, in seconds."""
+    with arena() as place:
+        place.play(CLI, Tenanted(1_000))
+        with closing(sqlite3.connect(place.folder / ".llmbatch/state.db")) as db, db:
+            attempts = db.execute("SELECT * FROM attempts").fetchall()
+            copies = (
+                (None, job, at - 3 * n, *rest)
+                for n in range(1, scale.rows(1_000))
+                for _, job, at, *rest in attempts
+            )
+            db.executemany(f"INSERT INTO attempts VALUES ({', '.join('?' * len(attempts[0]))})", copies)
+        for by in ("job", "tenant"):
+            runs = {
+                format: place.execute(LLMBATCH, "cost-report", "--by", by, "--format", format)
+                for format in ("json", "table", "html")
+            }
+            yield {"`--by`": by} | {format: f"{run.seconds:.2f}" for format, run in runs.items()}

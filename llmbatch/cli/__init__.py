@@ -1,5 +1,7 @@
 """The commands: each parses, calls and prints. The engine is imported late, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -35,6 +37,7 @@ def llmbatch(
 
 
 def main(args: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # collecting garbage on the way out takes a tenth of a small job's time
     try:
         with ending_on_signals():
             app(args, prog_name="llmbatch")
