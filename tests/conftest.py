@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+from redis_server import RedisServer  # noqa: E402
 from support import KEY  # noqa: E402
 
 from llmbatch.simulator import Simulator  # noqa: E402
@@ -44,6 +45,12 @@ def server(isolated, monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", simulator.url)
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         yield simulator
+
+
+@pytest.fixture
+def redis():
+    with RedisServer() as server:
+        yield server
 
 
 @pytest.fixture

@@ -53,9 +53,8 @@ async def run_shards(order: Order, listener: Listener, halt: Halt) -> Summary:
         folder_lock = state.scratch(order.job.output).with_suffix(".lock")
         stack.enter_context(exclusive(folder_lock, f"Another job is writing {order.job.output}."))
         folders = [shard.state_dir for shard in shards]
-        shard_ledgers.absorb(
-            state, order.job.id or 0, folders
-        )  # an earlier driver may have died before it could
+        # An earlier driver may have died before it could.
+        shard_ledgers.absorb(state, order.job.id or 0, folders)
         return Driver(order, state, levels.watched(listener, settings, state), halt, stack).run(shards)
 
 
@@ -136,7 +135,7 @@ class Driver:
                 continue
             if summary:
                 summaries[shard.input] = summary
-                if summary.stop and not _is_a_tenants(summary.stop):
+                if summary.stop and not summary.stop.only_tenants:
                     self._halt.stop(summary.stop)
         for stop in filter(None, (summary.stop for summary in summaries.values())):
             self._halt.stop(stop)
@@ -177,11 +176,6 @@ class Driver:
 
     def _total(self) -> Progress:
         return total_progress(self._progress.values(), self._spent_before)
-
-
-def _is_a_tenants(stop: Stop) -> bool:
-    """A tenant's spend cap, which no flag lifts, holds up no other shard."""
-    return stop.cause == "spend_cap" and not stop.flags
 
 
 def _outcome(task: Any, subject: object) -> Any:

@@ -71,6 +71,7 @@ class Budgets:
             "spend_cap",
             f"These tenants have reached their max_cost: {', '.join(names[:TENANTS_NAMED])}{more}. "
             "Every other row is done. To go on, raise it in llmbatch.toml.",
+            only_tenants=True,
         )
 
 

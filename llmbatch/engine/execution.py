@@ -174,8 +174,8 @@ class Execution:
             filter(None, (settings.tpm, sum(g.tpm or 0 for g in governors))), default=None
         )
 
-    def _save(self, summary: Summary | None = None) -> int:
-        return save_job(self._prepared.state, self._prepared.job, self._prepared.progress, summary)
+    def _save(self, summary: Summary | None = None) -> None:
+        save_job(self._prepared.state, self._prepared.job, self._prepared.progress, summary)
 
 
 def save_job(state: State, job: Job, progress: Progress, summary: Summary | None = None) -> int:

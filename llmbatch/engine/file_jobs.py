@@ -21,7 +21,7 @@ from llmbatch.rows.writers import open_writer, output_format
 from llmbatch.settings import Choices, Settings
 from llmbatch.store import jobs, journal
 from llmbatch.store.jobs import Job
-from llmbatch.store.state import State, exclusive, open_state
+from llmbatch.store.state import INPUTS, State, exclusive, is_kept_input, open_state
 
 # The settings that leave every row's key as it is.
 HARMLESS_ON_RESUME = frozenset(
@@ -70,7 +70,11 @@ def order_run(source: str, choices: Choices) -> Order:
     settings = choices.settings
     with open_state(Path(settings.state_dir)) as state:
         path = readable_input(state, source)
-        default = STANDARD_STREAM if _is_kept(state, path) else default_output(path, settings.output_format)
+        default = (
+            STANDARD_STREAM
+            if is_kept_input(path, state.folder)
+            else default_output(path, settings.output_format)
+        )
         output = Output(str(settings.output or default))
         job = jobs.unfinished(state, str(path), output.name, settings.simulate)
     return Order(job or Job(str(path), output.name, settings.simulate), choices)
@@ -107,7 +111,9 @@ def checked(
 ) -> Iterator[Preparation]:
     """The job's input, read and looked up."""
     path = Path(job.input)
-    folder, name = (Path.cwd(), STANDARD_STREAM) if _is_kept(state, path) else (path.parent, shown(path))
+    folder, name = (
+        (Path.cwd(), STANDARD_STREAM) if is_kept_input(path, state.folder) else (path.parent, shown(path))
+    )
     with prepare(state, job, choices, scratch, folder) as prepared:
         prepared.read(path, name, listener, halt)
         prepared.look_up()
@@ -175,7 +181,7 @@ def readable_input(state: State, source: str) -> Path:
             hint = " A pattern needs --ray; or pipe the files in, and read -." if "*" in source else ""
             raise UsageError(f"Cannot read {source}: {fault}.{hint}")
         return path.parent.resolve() / path.name
-    folder, digest = state.subfolder("inputs").resolve(), hashlib.sha256()
+    folder, digest = state.subfolder(INPUTS).resolve(), hashlib.sha256()
     with (
         nullcontext(sys.stdin.buffer) if source == STANDARD_STREAM else path.open("rb") as pipe,
         tempfile.TemporaryDirectory(dir=folder) as scratch,
@@ -188,7 +194,3 @@ def readable_input(state: State, source: str) -> Path:
                 digest.update(block)
                 copy.write(block)
         return draft.replace(folder / digest.hexdigest()[:32])
-
-
-def _is_kept(state: State, path: Path) -> bool:
-    return path.parent == state.folder.resolve() / "inputs"

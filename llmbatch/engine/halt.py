@@ -20,6 +20,7 @@ class Stop:
     message: str
     flags: str = ""  # what `resume` needs in order to get further
     exit_code: int = StoppedError.exit_code
+    only_tenants: bool = False  # it holds up their rows and no others
 
 
 class Halt:

@@ -1,6 +1,7 @@
 """Everything that comes before spending: the input is checked, and stored answers are found for it."""
 
 import math
+import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -23,8 +24,8 @@ from llmbatch.rows.readers import open_input
 from llmbatch.rows.shapes import Shaper
 from llmbatch.settings import Choices
 from llmbatch.store.cache import index_answers
-from llmbatch.store.jobs import Job
-from llmbatch.store.state import State
+from llmbatch.store.jobs import Job, lock_of
+from llmbatch.store.state import State, exclusive
 from llmbatch.store.worklist import Reuse, Worklist, open_worklist
 
 LOOKUPS_AT_ONCE = 50_000
@@ -163,3 +164,14 @@ def prepare(state: State, job: Job, choices: Choices, scratch: Path, folder: Pat
     index_answers(state)
     with open_worklist(scratch.with_suffix(".db"), state.path) as worklist, open_commons(choices) as commons:
         yield Preparation(state, job, choices, worklist, commons, scratch, folder)
+
+
+@contextmanager
+def prepare_fileless(state: State, source: str, choices: Choices, folder: Path) -> Iterator[Preparation]:
+    """A new job whose rows are handed to it. It is recorded only if it is run."""
+    job = Job(source, uuid.uuid4().hex, choices.settings.simulate)
+    with (
+        exclusive(lock := lock_of(state, job), "The job is running already."),
+        prepare(state, job, choices, lock, folder) as prepared,
+    ):
+        yield prepared

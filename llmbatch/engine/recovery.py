@@ -57,13 +57,13 @@ class Recovery:
             self._listener.noted(
                 f"{member.place.server.name} refuses schemas, so answers are checked here only."
             )
-        self._responded(flight, now)
+        self._responded(flight)
 
     def failed(self, flight: Flight, failure: Failure, now: float) -> float | None:
         """Returns when to try the call again, or None to give it up."""
         if failure.kind is Kind.TRANSIENT:
             return self._transient(flight, failure, now)
-        self._responded(flight, now)
+        self._responded(flight)
         if failure.kind is Kind.THROTTLED:
             return self._throttled(flight, failure, now)
         if failure.kind is Kind.ROW:
@@ -83,9 +83,9 @@ class Recovery:
         members = self._routes.members(flight.call.request.model)
         return any(member is not flight.member and not member.lost for member in members)
 
-    def _responded(self, flight: Flight, now: float) -> None:
+    def _responded(self, flight: Flight) -> None:
         if flight.member.breaker.responded(flight.ticket):
-            flight.member.governor.restart(now)
+            flight.member.governor.restart()
             self._scheduler.probing.discard(flight.call.request.model)
             self._listener.noted(f"{flight.member.place.server.name} is back.")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,13 +10,12 @@ from llmbatch.engine.events import Listener, Summary
 from llmbatch.engine.execution import Execution, cache_miss
 from llmbatch.engine.halt import Halt
 from llmbatch.engine.pipeline import Pipeline
-from llmbatch.engine.preparation import prepare
+from llmbatch.engine.preparation import prepare_fileless
 from llmbatch.errors import UsageError
 from llmbatch.rows.records import Fault, Record, record_from
 from llmbatch.settings import Choices
 from llmbatch.store import jobs, journal
-from llmbatch.store.jobs import Job
-from llmbatch.store.state import exclusive, open_state
+from llmbatch.store.state import open_state
 
 ROWS_AHEAD = 20_000  # taken from the program and not yet given back; they wait on disk
 HANDOVER_BYTES = 4 << 20
@@ -93,13 +91,9 @@ async def run_stream(handover: Handover, choices: Choices, listener: Listener, h
         raise UsageError(
             "Batch mode and an output file need an input file, so that the job can resume: use `run`."
         )
-    job = Job(jobs.FROM_PYTHON, uuid.uuid4().hex, settings.simulate)
-    with (
-        open_state(Path(settings.state_dir)) as state,
-        exclusive(lock := jobs.lock_of(state, job), "The job is running already."),
-    ):
+    with open_state(Path(settings.state_dir)) as state:
         journal.recover(state)
-        with prepare(state, job, choices, lock, Path.cwd()) as prepared:
+        with prepare_fileless(state, jobs.FROM_PYTHON, choices, Path.cwd()) as prepared:
 
             async def feed(pipeline: Pipeline) -> None:
                 ended = False

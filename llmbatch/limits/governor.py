@@ -114,7 +114,7 @@ class Governor:
             self._throttled(lease, feedback, now)
         self._concurrency.leave(lease, outcome, now)
 
-    def restart(self, now: float) -> None:
+    def restart(self) -> None:
         """Ramp up again after an outage."""
         self._concurrency.restart()
 

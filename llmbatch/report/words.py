@@ -11,6 +11,7 @@ from rich.console import Console
 
 from llmbatch.phrases import shown
 from llmbatch.settings import Settings
+from llmbatch.store.state import is_kept_input
 
 # Control codes, lone surrogates, and marks that reorder a line.
 UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -62,7 +63,7 @@ def short_path(name: str | Path) -> str:
 
 def source_name(path: str, state_folder: str | Path) -> str:
     """A job's input. What was piped in is kept in the state folder, under a name that says nothing."""
-    return "stdin" if Path(path).parent == Path(state_folder).resolve() / "inputs" else short_path(path)
+    return "stdin" if is_kept_input(Path(path), Path(state_folder)) else short_path(path)
 
 
 def command(settings: Settings, words: str) -> str:

@@ -33,9 +33,7 @@ class Link:
             )
             pool = self.redis.connection_pool
             pool.connection_kwargs["decode_responses"] = False
-            pool.connection_class(
-                **pool.connection_kwargs
-            )  # shows a wrong option in the URL, without connecting
+            pool.connection_class(**pool.connection_kwargs)  # shows a wrong option, without connecting
         except (TypeError, ValueError) as error:
             raise UsageError(f"--redis: {self._redactor.message(str(error))}") from None
 

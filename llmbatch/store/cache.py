@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from llmbatch.errors import UsageError
 from llmbatch.store import jobs
-from llmbatch.store.state import DATABASE, SHARDS, State, open_state
+from llmbatch.store.state import DATABASE, INPUTS, SHARDS, State, open_state
 
 RUN_LENGTH = 200_000
-KEPT_INPUTS = "inputs/" + "[0-9a-f]" * 32  # no wider: the folder may hold the user's own files too
+KEPT_INPUTS = f"{INPUTS}/" + "[0-9a-f]" * 32  # no wider: the folder may hold the user's own files too
 
 
 @dataclass(frozen=True)

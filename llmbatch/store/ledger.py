@@ -50,9 +50,7 @@ class Spend:
     unpriced_requests: int = 0
     unconfirmed_requests: int = 0
     unconfirmed_usd: float = 0.0
-    unbounded_requests: int = (
-        0  # unconfirmed, with no price or no output cap to say how much they may have cost
-    )
+    unbounded_requests: int = 0  # unconfirmed, with no price or output cap to bound their cost
     cached_rows: int = 0
     cache_saved_usd: float = 0.0
     deduped_rows: int = 0

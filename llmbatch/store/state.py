@@ -13,6 +13,7 @@ from llmbatch.errors import LlmbatchError, StoppedError, UsageError
 
 VERSION = 1
 DATABASE = "state.db"
+INPUTS = "inputs"  # holds what was piped in
 SHARDS = "shards"  # holds a state folder for each file of a job on Ray
 BUSY_SECONDS = 120
 STEM_LENGTH = 16
@@ -70,6 +71,10 @@ def explained(folder: Path) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError) as error:
         raise explain(error, folder) from error
+
+
+def is_kept_input(path: Path, folder: Path) -> bool:
+    return path.parent == folder.resolve() / INPUTS
 
 
 def explain(error: sqlite3.Error | OSError, folder: Path) -> LlmbatchError:

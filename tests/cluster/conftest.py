@@ -1,7 +1,6 @@
 """A Ray cluster with two workers, which talks to nothing but loopback."""
 
 import pytest
-from redis_server import RedisServer
 
 
 @pytest.fixture(scope="session")
@@ -19,9 +18,3 @@ def cluster(tmp_path_factory):
         context = ray.init("local", num_cpus=2, include_dashboard=False, object_store_memory=200 << 20)
         yield context.address_info["gcs_address"]
         ray.shutdown()
-
-
-@pytest.fixture
-def redis():
-    with RedisServer() as server:
-        yield server

@@ -123,6 +123,6 @@ def test_random_faults_cost_no_speed():
 
 def test_after_an_outage_the_window_starts_small_and_climbs_back():
     job = Job(Provider(latency=1), max_in_flight=200).run(15)
-    job.governor.restart(job.now)
+    job.governor.restart()
     assert job.governor.window <= 64
     assert job.run(22).governor.window == 200

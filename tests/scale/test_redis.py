@@ -6,17 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from redis_server import PASSWORD, RedisServer
+from redis_server import PASSWORD
 from support import assert_answered, cli, column, query, results, run, texts, wait_until, write
 
 import llmbatch
 from llmbatch.simulator import error_reply
-
-
-@pytest.fixture
-def redis():
-    with RedisServer() as server:
-        yield server
 
 
 def runner(name, rows, redis, **settings):

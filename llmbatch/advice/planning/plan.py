@@ -17,7 +17,7 @@ from llmbatch.engine.halt import Halt
 from llmbatch.settings import Choices
 from llmbatch.store import batches, jobs
 from llmbatch.store.jobs import Job
-from llmbatch.store.state import State
+from llmbatch.store.state import State, is_kept_input
 
 USUAL_PACK = 10
 
@@ -51,7 +51,7 @@ def plan(state: State, source: str, choices: Choices, listener: Listener) -> Pla
             rehearsals = [rehearsed(None), asked] if asked.pack else [asked, rehearsed(USUAL_PACK)]
 
     has_lanes = "messages" not in asked.survey.endpoints and not any(
-        share.members[0].place.server.preset.self_hosted for share in asked.shares.values()
+        share.is_self_hosted for share in asked.shares.values()
     )
     modes = {"online": True, "flex": has_lanes and converses, "batch": has_lanes}
     ways = [
@@ -82,8 +82,7 @@ def _job(state: State, source: str, choices: Choices) -> Iterator[Job]:
     try:
         yield job
     finally:
-        is_copy = Path(job.input).parent == state.folder.resolve() / "inputs"
-        if is_copy and not jobs.select(state, "input = ?", job.input):
+        if is_kept_input(Path(job.input), state.folder) and not jobs.select(state, "input = ?", job.input):
             Path(job.input).unlink()
 
 

@@ -55,6 +55,10 @@ class Share:
         return self.members[0].model
 
     @property
+    def is_self_hosted(self) -> bool:
+        return self.members[0].place.server.preset.self_hosted
+
+    @property
     def converses(self) -> bool:
         return not self.load.embedding_inputs
 

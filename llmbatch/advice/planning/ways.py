@@ -83,7 +83,7 @@ def limits_of(share: Share) -> tuple[float, float]:
 
 
 def assumes_limits(share: Share, settings: Settings) -> bool:
-    return not (any(limits_of(share)) or settings.rpm or settings.tpm or _is_self_hosted(share))
+    return not (any(limits_of(share)) or settings.rpm or settings.tpm or share.is_self_hosted)
 
 
 def _cost(shares: list[Share], mode: str) -> Range | None:
@@ -126,10 +126,6 @@ def _latency(share: Share) -> float:
     alone = SECONDS_A_REQUEST + writing / share.rows
     seen = share.history and share.history.same_task and share.history.latency
     return (SECONDS_A_REQUEST + writing / share.load.requests) * (seen or alone) / alone
-
-
-def _is_self_hosted(share: Share) -> bool:
-    return share.members[0].place.server.preset.self_hosted
 
 
 def _total(ranges: Iterable[Range]) -> Range:

@@ -8,17 +8,18 @@ from llmbatch.advice.tuning.comparing import Baseline, labelled_field
 from llmbatch.advice.tuning.findings import Findings, Measurement
 from llmbatch.advice.tuning.question import Question
 from llmbatch.advice.tuning.sampling import Sample, draw
-from llmbatch.advice.tuning.trials import ALONE, Bench, Outcome, Trial, new_job
+from llmbatch.advice.tuning.trials import ALONE, Bench, Outcome, Trial
 from llmbatch.engine.events import Listener
 from llmbatch.engine.file_jobs import readable_input
 from llmbatch.engine.halt import Halt
-from llmbatch.engine.preparation import Preparation
+from llmbatch.engine.preparation import Preparation, prepare_fileless
 from llmbatch.errors import UsageError
 from llmbatch.phrases import shown
 from llmbatch.providers.wires import EMBEDDINGS
 from llmbatch.rows.records import find_field, no_such_field
 from llmbatch.settings import Choices
 from llmbatch.store import journal, ledger
+from llmbatch.store.jobs import FROM_TUNE
 from llmbatch.store.state import open_state
 
 # The environment or llmbatch.toml may hold these, for a run.
@@ -37,7 +38,7 @@ async def experiment(
         folder, name = (
             (path.parent, shown(path)) if Path(source).expanduser().is_file() else (Path.cwd(), source)
         )
-        with new_job(state, choices, folder) as whole:
+        with prepare_fileless(state, FROM_TUNE, choices, folder) as whole:
             whole.read(path, name, listener, halt)
             sample = draw(whole, question.sample, question.seed)
         _check(whole, sample, question, name)

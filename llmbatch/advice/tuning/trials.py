@@ -1,7 +1,6 @@
 """A trial is one job: the sample, answered at one pack size. Size 1 asks each row alone, twice."""
 
 import math
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,15 +14,14 @@ from llmbatch.engine.events import Listener, Summary
 from llmbatch.engine.execution import Execution
 from llmbatch.engine.halt import Halt
 from llmbatch.engine.packing import Packer
-from llmbatch.engine.preparation import Preparation, prepare
+from llmbatch.engine.preparation import Preparation, prepare_fileless
 from llmbatch.engine.work import Row
 from llmbatch.jsonio import Json
 from llmbatch.rows.records import parse_fields
 from llmbatch.settings import Choices
 from llmbatch.store import jobs, ledger
-from llmbatch.store.jobs import Job
 from llmbatch.store.provenance import Effort, effort_behind
-from llmbatch.store.state import State, exclusive
+from llmbatch.store.state import State
 
 ALONE = 1
 FULL_ENOUGH = 0.75
@@ -83,7 +81,7 @@ class Bench:
         with self._prepared(trial.size) as prepared:
             summary = await Execution(prepared, results, listener, halt).run()
         if stop := summary.stop:
-            if stop.cause == "spend_cap" and stop.flags:  # it names what was left of the cap
+            if stop.cause == "spend_cap" and not stop.only_tenants:  # it names what was left of the cap
                 message = f"The next request could take the trials past --max-cost {self._choices.settings.max_cost:g}."
                 summary = replace(summary, stop=replace(stop, message=message))
             return Outcome(summary, results, None)
@@ -94,7 +92,9 @@ class Bench:
     @contextmanager
     def _prepared(self, size: int) -> Iterator[Preparation]:
         asking = {"samples": 2} if size == ALONE else {"pack": size}
-        with new_job(self._state, self._within_caps().but(**asking), self._folder) as prepared:
+        with prepare_fileless(
+            self._state, jobs.FROM_TUNE, self._within_caps().but(**asking), self._folder
+        ) as prepared:
             prepared.shaper.tabular = self._sample.tabular
             records = iter(self._sample.records)
             while prepared.intake.take(records):
@@ -122,14 +122,3 @@ class Bench:
             row = Row(number, 0, 0, prepared.keys.of(request)[0], 1, request, 0)
             packs += packers[tenant, request.model].add(row, 0)
         return packs + [pack for packer in packers.values() for pack in packer.flush(math.inf)]
-
-
-@contextmanager
-def new_job(state: State, choices: Choices, folder: Path) -> Iterator[Preparation]:
-    """It is recorded only if it is run."""
-    job = Job(jobs.FROM_TUNE, uuid.uuid4().hex, choices.settings.simulate)
-    with (
-        exclusive(lock := jobs.lock_of(state, job), "The job is running already."),
-        prepare(state, job, choices, lock, folder) as prepared,
-    ):
-        yield prepared
