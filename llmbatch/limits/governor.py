@@ -119,13 +119,7 @@ class Governor:
         self._concurrency.restart()
 
     def _throttled(self, lease: Lease, feedback: Feedback, now: float) -> None:
-        if any(_explains(said, lease) for said in feedback.announcements):
-            verdict = Verdict.WALL
-        else:
-            verdict = self._strays.judge(
-                lease.sent[Unit.REQUESTS], lease.granted_at, feedback.retry_after, now
-            )
-        culprit = self._culprit(feedback)
+        verdict, culprit = self._judge(lease, feedback, now), self._culprit(feedback)
         if verdict is Verdict.WALL and culprit not in self._paces:
             self._new_pace(culprit, now)
         for unit, pace in self._paces.items():
@@ -135,6 +129,18 @@ class Governor:
             elif verdict is Verdict.WALL and unit is culprit:
                 pace.typical = self._typical(unit)
                 pace.meet_wall(lease.granted_at, feedback.retry_after, now)
+
+    def _judge(self, lease: Lease, feedback: Feedback, now: float) -> Verdict | None:
+        """None when a fixed window is spent: its mirror waits that out, and no pace is needed."""
+        wait = feedback.retry_after
+        spent = [said for said in feedback.announcements if _explains(said, lease)]
+        for said in spent:
+            if wait and _is_fixed_window(said, lease, wait):
+                self._mirrors[said.unit].shut(now + wait)
+                return None
+        if spent:
+            return Verdict.WALL
+        return self._strays.judge(lease.sent[Unit.REQUESTS], lease.granted_at, wait, now)
 
     def _culprit(self, feedback: Feedback) -> Unit:
         """The limit behind a 429: of those its body allows, the one with the emptiest bucket."""
@@ -182,3 +188,9 @@ class Governor:
 def _explains(said: Announcement, lease: Lease) -> bool:
     """Whether a bucket was too low for a request. The length of an answer is only a guess."""
     return said.remaining < lease.cost[said.unit] * (2 if said.unit is Unit.OUTPUT_TOKENS else 1)
+
+
+def _is_fixed_window(said: Announcement, lease: Lease, wait: float) -> bool:
+    """Room comes only when the whole bucket does, later than a refill would bring it. Times are rounded."""
+    refill_seconds = 60 * lease.cost[said.unit] / said.limit
+    return wait > refill_seconds + 2 and abs((said.seconds_to_full or 0) - wait) < 1

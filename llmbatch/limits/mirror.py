@@ -17,7 +17,7 @@ class Mirror:
         self._caution = 1.0 if unit is Unit.REQUESTS else 1.1  # token counts are estimates
         self._share = share
         self.limit = self.rate = self._level = self._reserve = self._level_at = 0.0
-        self._overflowed_at = -math.inf
+        self._overflowed_at = self._opens_at = -math.inf
         self.daily = False
         self.scale = 1.0
         self._reserved = self._used = self._charged = 0.0  # fading sums of tokens
@@ -30,8 +30,8 @@ class Mirror:
         charge = cost * self.scale
         needed = charge * self._caution + self._reserve
         if needed <= self._level or charge > self.limit:
-            return -math.inf
-        return self._level_at + (min(needed, self.limit) - self._level) / self.rate
+            return self._opens_at
+        return max(self._opens_at, self._level_at + (min(needed, self.limit) - self._level) / self.rate)
 
     def spend(self, cost: float, now: float) -> None:
         charge = cost * self.scale
@@ -66,6 +66,10 @@ class Mirror:
             level = expected + (level - expected) * belief if belief < 1 else level
         self._level = level if level > 0 else 0.0  # what did not fit was refused, and left no debt
         self._level_at, self._read_at, self._read_sent = now, then, lease.sent
+
+    def shut(self, until: float) -> None:
+        """A fixed window gives nothing back until it ends, and then everything."""
+        self._level, self._level_at, self._opens_at = self.limit, until, until
 
     def read_as_spent(self, cost: float) -> bool:
         return self.remaining - self._reserve < cost * self.scale <= self.limit

@@ -20,6 +20,7 @@ class Run(NamedTuple):
 class Runs:
     def __init__(self, sent: float, now: float) -> None:
         self.accepted = sent  # what was sent, less what was refused
+        self.burst = math.inf  # what the first run took
         self._idle = 0.0
         self.length = 1  # of the present run; 0 during a pause
         self.wall_began = self._paused_at = -math.inf
@@ -34,6 +35,8 @@ class Runs:
 
     def extend(self, cost: float, now: float) -> None:
         if not self.length:
+            if self.only_a_burst:
+                self.burst = self.accepted
             self._runs.append(Run(now, self.accepted, self._idle))
         self.length += 1
         self.accepted += cost

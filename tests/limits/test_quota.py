@@ -4,7 +4,7 @@ import math
 from itertools import chain, islice, repeat
 
 import pytest
-from limits.virtual import DailyLimit, Job, Limit, Provider, Row, SlidingWindow, rows
+from limits.virtual import DailyLimit, FixedWindow, Job, Limit, Provider, Row, SlidingWindow, rows
 
 from llmbatch.limits.governor import Governor
 from llmbatch.limits.leases import Announcement, Binds, Demand, Feedback, Outcome, Unit, Wait
@@ -113,6 +113,43 @@ def test_an_unannounced_token_limit_is_found(explains):
 def test_a_sliding_minute_that_replays_the_slow_start_does_not_lower_the_pace():
     job = Job(Provider([Limit(Unit.REQUESTS, 1500, kind=SlidingWindow)], latency=1.5, spread=0.6)).run(120)
     assert per_minute(job, Unit.REQUESTS, 70, 120) >= 0.9 * 1500
+
+
+@pytest.mark.parametrize("unit", [Unit.REQUESTS, Unit.TOKENS])
+@pytest.mark.parametrize("rpm", [20, 1000])
+def test_each_fixed_window_is_spent_as_soon_as_it_opens(unit, rpm):
+    limit = Limit(unit, rpm if unit is Unit.REQUESTS else 150 * rpm, kind=FixedWindow)
+    job = Job(Provider([limit]), islice(rows(), round(2.9 * rpm))).run()
+    assert len(job.accepted) == round(2.9 * rpm)
+    assert job.now <= 125
+    assert job.throttled <= 0.1 * job.sent
+
+
+@pytest.mark.parametrize("rpm", [200, 1000])
+def test_a_reset_that_means_the_next_request_is_not_taken_for_a_fixed_window(rpm):
+    class NextRequest(Limit):
+        def announcement(self):
+            said = super().announcement()
+            return said._replace(seconds_to_full=max(0, self.meters[0].excess(1)) * 60 / said.limit)
+
+    class Crowded(NextRequest, SharedLimit):
+        others = rpm / 2
+
+    job = Job(Provider([Crowded(Unit.REQUESTS, rpm)])).run(600)
+    assert per_minute(job, Unit.REQUESTS, 120, 600) >= 0.9 * rpm / 2
+    assert job.throttled <= 0.1 * job.sent
+
+
+@pytest.mark.parametrize(("rpm", "burst"), [(3, 20), (4, 60), (6, 30)])
+def test_a_debt_of_counted_refusals_is_waited_out(rpm, burst):
+    provider = Provider([Limit(Unit.REQUESTS, rpm, burst, announced=False)], counts_refusals=True)
+    assert per_minute(Job(provider).run(3600), Unit.REQUESTS, 900, 3600) >= 0.8 * rpm
+
+
+@pytest.mark.parametrize("rpm", [5, 10, 20])
+def test_a_hidden_limit_with_no_burst_at_all_is_filled(rpm):
+    job = Job(Provider([Limit(Unit.REQUESTS, rpm, 60 / rpm, announced=False)])).run(600)
+    assert per_minute(job, Unit.REQUESTS, 0, 600) >= 0.9 * rpm
 
 
 def test_a_daily_bucket_is_spent_at_full_speed_and_then_stops_the_job():
