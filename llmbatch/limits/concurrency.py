@@ -125,7 +125,7 @@ class Concurrency:
         if reading.latency < HARMLESS_SECONDS:  # so quick a server leaves the client to be the queue
             self._patience = min(self._patience, 2 * HARMLESS_SECONDS)
         if best is None:
-            self._bold = self._bold and not reading.served_in_turn
+            self._bold = self._bold and (self._roomy or not reading.served_in_turn)
         elif reading.window != best.window:
             smaller, larger = sorted((best, reading))
             gain = larger.gain_over(smaller)

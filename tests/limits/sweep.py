@@ -1,6 +1,6 @@
 """Seeded providers, and how near a ten-minute job comes to the most that each allows.
 
-`PYTHONPATH=tests python -m limits.sweep COUNT SLOWEST_RPM FASTEST_RPM` prints a table.
+`PYTHONPATH=tests python -m limits.sweep COUNT SLOWEST_RPM FASTEST_RPM [FIRST_SEED]` prints a table.
 """
 
 import heapq
@@ -119,9 +119,9 @@ def all_knowing(drawn, *, stranger):
     return finished
 
 
-def print_table(count, slowest, fastest):
+def print_table(count, slowest, fastest, first_seed=0):
     for announced in (True, False):
-        trials = [trial(draw(seed, announced, (slowest, fastest))) for seed in range(count)]
+        trials = [trial(draw(first_seed + number, announced, (slowest, fastest))) for number in range(count)]
         efficiencies = [it.efficiency for it in trials]
         print(
             f"| {'yes' if announced else 'no'} | {slowest:,} to {fastest:,} "

@@ -19,10 +19,10 @@ from llmbatch.limits.leases import Announcement, Binds, Demand, Feedback, Outcom
 @pytest.mark.parametrize(
     ("announced", "rpms", "count", "on_target", "efficiency", "throttled"),
     [
-        (True, (3, 30), 100, 0.83, 0.96, 0.15),
-        (False, (3, 30), 100, 0.62, 0.88, 0.45),
+        (True, (3, 30), 100, 0.86, 0.97, 0.15),
+        (False, (3, 30), 100, 0.82, 0.92, 0.3),
         (True, (30, 300), 40, 0.88, 0.98, 0.02),
-        (False, (30, 300), 40, 0.9, 0.96, 0.08),
+        (False, (30, 300), 40, 0.92, 0.97, 0.07),
     ],
 )
 def test_seeded_providers_are_filled(announced, rpms, count, on_target, efficiency, throttled):
