@@ -124,7 +124,7 @@ class Concurrency:
         best = self._best
         if reading.latency < HARMLESS_SECONDS:  # so quick a server leaves the client to be the queue
             self._patience = min(self._patience, 2 * HARMLESS_SECONDS)
-        if best is None:
+        if best is None:  # so few replies can look served in turn by chance
             self._bold = self._bold and (self._roomy or not reading.served_in_turn)
         elif reading.window != best.window:
             smaller, larger = sorted((best, reading))

@@ -6,7 +6,7 @@ from llmbatch.engine.events import Progress
 from llmbatch.phrases import counted
 from llmbatch.report.words import dollars, span
 
-WINDOW_SECONDS = 30
+WINDOW_SECONDS = 90  # a quota may be spent in one burst a minute
 
 
 class Meter:

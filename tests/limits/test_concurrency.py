@@ -63,6 +63,12 @@ def test_varied_latency_is_not_taken_for_a_queue(kind, spread, seed):
     assert job.governor.window == 400
 
 
+def test_a_first_wave_that_looks_queued_by_chance_does_not_hold_the_window_back():
+    for seed in range(60):
+        provider = Provider([Limit(Unit.REQUESTS, 3000)], latency=30, spread=0.5, seed=seed)
+        assert Job(provider, max_in_flight=400).run(90).governor.window == 400
+
+
 @pytest.mark.parametrize("slots", [1, 2, 4])
 @pytest.mark.parametrize("latency", [0.2, 2, 30])
 @pytest.mark.parametrize("spread", [0, 0.3])
