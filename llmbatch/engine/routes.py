@@ -82,7 +82,10 @@ class Routes:
         tier = "flex" if settings.mode == "flex" else None
         dialect = Dialect(place.server.preset, place.model, prices.price(model), tier)
         governor = Governor(
-            share=settings.quota_share, max_in_flight=int(self.most_in_flight), timeout=self._timeout
+            share=settings.quota_share,
+            max_in_flight=int(self.most_in_flight),
+            timeout=self._timeout,
+            few_slots=place.server.preset.few_slots,
         )
         name = f"{place.server.name} {place.server.key_variable} {model}"
         ceiling = self._commons.server_ceiling(name, place.rpm, place.tpm)

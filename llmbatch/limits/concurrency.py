@@ -27,9 +27,10 @@ WORTHWHILE, UNHINDERED = 0.2, 0.6  # see Reading.gain_over
 
 
 class Concurrency:
-    def __init__(self, most: int, timeout: float) -> None:
+    def __init__(self, most: int, timeout: float, *, few_slots: bool) -> None:
         self._most = most
         self._timeout = timeout
+        self._few_slots = few_slots
         self._first_wave = min(most, max(SMALLEST, int(min(FIRST_WAVE, timeout / SLOWEST_TURN_SECONDS))))
         self.in_flight = 0
         self.window = self._first_wave
@@ -43,10 +44,11 @@ class Concurrency:
         self._latency, self._quickest = 0.0, math.inf
         self._unqueued = math.inf  # the lowest latency of any cohort
         self._patience = timeout / 4  # beyond this latency, a small gain no longer justifies a queue
-        self._cohort = Cohort(self.window, hasty=True, least_crowd=0)
+        # A small server loads its model during the first wave, so those that follow are timed instead.
+        self._cohort = Cohort(self.window, hasty=not few_slots, least_crowd=self.window if few_slots else 0)
         self._best: Reading | None = None
-        self._bold = True  # no queue has shown itself, so steps are long
-        self._upward = True
+        self._bold = not few_slots  # no queue has shown itself, so steps are long
+        self._upward = not few_slots
         self._rest, self._next_rest = 0, 1
         self._timeouts, self._retreated_at = 0.0, -math.inf
 
@@ -133,7 +135,7 @@ class Concurrency:
                 gain = 1  # nothing to lose, or too small a step to tell
             if self._is_own_queue(larger) and smaller.window > BUSY_WINDOW:
                 gain = 0
-            self._bold = gain >= UNHINDERED and larger is reading
+            self._bold = gain >= UNHINDERED and larger is reading and not self._few_slots
             needed = WORTHWHILE if larger.latency < self._patience else UNHINDERED
             if (larger if gain >= needed else smaller) is best:
                 self._turn()

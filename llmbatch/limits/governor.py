@@ -33,10 +33,10 @@ ANSWERED, THROTTLED = Outcome.ANSWERED, Outcome.THROTTLED  # an enum is slow to 
 
 
 class Governor:
-    def __init__(self, *, share: float, max_in_flight: int, timeout: float) -> None:
+    def __init__(self, *, share: float, max_in_flight: int, timeout: float, few_slots: bool = False) -> None:
         self.day_spent_until: float | None = None
         self._share = share
-        self._concurrency = Concurrency(max_in_flight, timeout)
+        self._concurrency = Concurrency(max_in_flight, timeout, few_slots=few_slots)
         self._estimate = TokenEstimate()
         self._mirrors: dict[Unit, Mirror] = {}
         self._paces: dict[Unit, Pace] = {}

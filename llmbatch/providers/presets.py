@@ -14,6 +14,7 @@ class Preset:
     host_suffix: str | None = None  # recognises a provider whose URL is the customer's own
     price_list: str | None = None  # its name in genai-prices
     self_hosted: bool = False  # a model's list price says nothing about what it costs here
+    few_slots: bool = False  # told, since a queue that is served in any order looks like many slots
     shows_schema: tuple[str, ...] = ()  # the endpoints that tell the model a schema, not only hold it to one
     cache_breakpoints: bool = False  # takes OpenAI's explicit prompt-cache markers
     cache_control_models: tuple[str, ...] = ()  # how the models start whose chat takes Anthropic's markers
@@ -59,7 +60,11 @@ PRESETS = {
         price_list="groq",
     ),
     "ollama": Preset(
-        "http://localhost:11434/v1", needs_key=False, ignores_other_cap_field=True, self_hosted=True
+        "http://localhost:11434/v1",
+        needs_key=False,
+        ignores_other_cap_field=True,
+        self_hosted=True,
+        few_slots=True,
     ),
     "vllm": Preset("http://localhost:8000/v1", "VLLM_API_KEY", needs_key=False, self_hosted=True),
 }

@@ -90,4 +90,5 @@ def _serves(preset: Preset, url: str) -> bool:
     ours, theirs = urlsplit(preset.url or ""), urlsplit(url)
     if preset.host_suffix:
         return theirs.scheme == "https" and (theirs.hostname or "").endswith(preset.host_suffix)
-    return (ours.scheme, ours.hostname, ours.port) == (theirs.scheme, theirs.hostname, theirs.port)
+    host = "localhost" if theirs.hostname in ("127.0.0.1", "::1") else theirs.hostname
+    return (ours.scheme, ours.hostname, ours.port) == (theirs.scheme, host, theirs.port)

@@ -30,6 +30,19 @@ class MixedLengths(Provider):
         return super().service_seconds(now) * self.random.choices([0.2, 3, 60], [60, 39, 1])[0]
 
 
+class Laptop(Provider):
+    """Loads its model first, and then serves the waiting wave in any order, as Ollama does."""
+
+    wave = None
+
+    def finish_time(self, now):
+        if self.wave is None:
+            self.busy_until = [3 * self.latency] * self.slots
+            self.wave = [Provider.finish_time(self, now) for _ in range(10)]
+            self.random.shuffle(self.wave)
+        return self.wave.pop() if self.wave else super().finish_time(now)
+
+
 @pytest.mark.parametrize("timeout", [1, 60, 600, 86_400])
 def test_the_first_wave_is_small_and_only_an_answer_widens_it(timeout):
     governor = Governor(share=1.0, max_in_flight=1000, timeout=timeout)
@@ -80,6 +93,21 @@ def test_a_server_that_only_queues_gets_a_handful(slots, latency, spread):
         assert median(windows(job, 6 * hundred_rows)) <= 10
         assert job.timed_out == 0
         assert job.answers_a_second(0, job.now) >= 0.88 * slots / latency
+
+
+@pytest.mark.parametrize("latency", [0.8, 5, 30])
+@pytest.mark.parametrize("spread", [0, 0.3])
+def test_a_laptop_that_answers_out_of_order_is_not_flooded(latency, spread):
+    for seed in range(10):
+        provider = Laptop(latency=latency, spread=spread, slots=1, few_slots=True, seed=seed)
+        job = Job(provider, islice(rows(), 200)).run()
+        assert job.peak <= 20
+        assert job.timed_out == 0
+
+
+def test_a_server_that_was_said_to_have_few_slots_is_filled_if_it_has_more():
+    job = Job(Provider(latency=2, spread=0.3, slots=32, few_slots=True)).run(400)
+    assert job.answers_a_second(200, 400) >= 0.85 * 32 / 2
 
 
 @pytest.mark.parametrize(("slots", "crowding"), [(32, 0), (128, 0), (64, 0.02), (256, 0.01)])

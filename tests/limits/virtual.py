@@ -121,6 +121,7 @@ class Provider:
     faults: float = 0.0
     stray_429s: float = 0.0  # share of requests refused at any rate
     stray_wait: float | None = None  # their Retry-After
+    few_slots: bool = False  # what its preset tells the governor
     seed: int = 0
 
     def __post_init__(self):
@@ -192,7 +193,9 @@ class Job:
 
     def __init__(self, provider, source=None, *, share=1.0, max_in_flight=10_000, timeout=600.0, cpu=1e-4):
         self.provider, self.timeout = provider, timeout
-        self.governor = Governor(share=share, max_in_flight=max_in_flight, timeout=timeout)
+        self.governor = Governor(
+            share=share, max_in_flight=max_in_flight, timeout=timeout, few_slots=provider.few_slots
+        )
         self.source = iter(rows() if source is None else source)
         self.upcoming = next(self.source, None)
         self.resting = []  # (until when, a tie-break, row)

@@ -213,3 +213,9 @@ def test_a_key_named_for_one_provider_does_not_follow_the_job_to_another(server,
     command = ["resume"] if source == "stored job" else RUN
     cli(*command, "--provider", "gemini", "--base-url", server.url).expect(0)
     assert server.requests[-1].key == "secret-GEMINI_API_KEY"
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1", "[::1]"])
+def test_ollama_is_known_by_its_address_however_this_machine_is_named(host):
+    assert locate(None, f"http://{host}:11434/v1", None).preset.few_slots
+    assert not locate(None, f"http://{host}:1234/v1", None).preset.few_slots
